@@ -1,0 +1,159 @@
+"""From a record's stacks to the NVIDIA call, the user's line and the noise rule that fits. Once per distinct stack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leakkit._analysis.origins import UNCLAIMED, libraries_of
+from leakkit._knowledge import Knowledge, Library, Noise, matches
+from leakkit._names import api_name, bare
+from leakkit._reading.records import LEAK_KINDS, Place, Shape
+
+_ROOTS = {
+    "main", "(below main)", "_start", "start_thread", "thread_start", "clone", "clone3", "__clone", "__clone3",
+    "__libc_start_main", "__libc_start_call_main", "_dl_init", "_dl_start_user", "_dl_fini", "Py_BytesMain",
+    "RtlUserThreadStart", "BaseThreadInitThunk", "asan_thread_start",
+}  # fmt: skip
+_RUNTIME = ("CUDA runtime", "CUDA driver", "CUDA headers")
+
+
+class Stack(NamedTuple):
+    role: str
+    places: list[Place]
+    libraries: list[Library]
+
+
+@dataclass(slots=True)
+class Attribution:
+    stacks: list[Stack]
+    site: Place = Place()
+    api: str | None = None
+    library: str | None = None  # the one that the calling code called
+    caller: str | None = None  # whose code made that call
+    cut: bool = False  # the stack ends before it reaches the user's code or the start of a thread
+    pinned: bool = False
+    rules: tuple[Noise, ...] = ()  # those whose conditions on the stack hold
+
+
+class Attributor:
+    def __init__(self, knowledge: Knowledge, places: list[Place]) -> None:
+        self._knowledge, self._places = knowledge, places
+        self._libraries: dict[Place, Library] = {}
+        self._wrappers = tuple(pattern for mine in knowledge.mine for pattern in mine.wrappers)
+        self._fitting: dict[object, tuple[tuple[Noise, ...], bool]] = {}
+
+    def __call__(self, shape: Shape) -> Attribution:
+        stacks = []
+        for role, codes in shape:
+            places = list(map(self._places.__getitem__, codes))
+            stacks.append(Stack(role, places, libraries_of(places, self._knowledge, self._libraries)))
+        result = Attribution(stacks)
+        if not stacks:
+            result.rules = self._rules((), (), None)[0]
+            return result
+        main = stacks[0]
+        launch = next((stack for stack in stacks[1:] if stack.role == "launched"), None)
+        self._trace(launch or main, result)
+        if launch:
+            self._enter_kernel(main, result)
+        # Memory or a value that came from the user's code is not a library's quirk.
+        if any(self._is_users(stack) for stack in stacks if stack.role == "origin"):
+            result.rules = ()
+        return result
+
+    def _site(self, stack: Stack) -> int:
+        """The index of the user's innermost frame that is no wrapper, or the length of the stack."""
+        own = [index for index, library in enumerate(stack.libraries) if library.origin == "user"]
+        past = (i for i in own if not matches(self._wrappers, bare(stack.places[i].function or "?")))
+        return next(past, own[-1] if own else len(stack.places))
+
+    def _is_users(self, stack: Stack) -> bool:
+        return next((lib.origin for lib in stack.libraries if lib.origin != "system"), None) == "user"
+
+    def _trace(self, stack: Stack, result: Attribution) -> None:
+        end = self._site(stack)
+        places, libraries = stack.places[:end], stack.libraries[:end]
+        names = [api_name(place.function) if place.function else None for place in places]
+        if end < len(stack.places):
+            result.site, result.caller = stack.places[end], "user"
+        else:
+            result.cut = _ROOTS.isdisjoint(names)
+        callable_ = [i for i, library in enumerate(libraries) if library.origin in ("vendor", "third-party")]
+        solid = [i for i in callable_ if not libraries[i].glue]
+        vendor = [i for i in solid if libraries[i].origin == "vendor"]
+        entry = next((i for i in reversed(callable_) if self._is_entry(stack, i, names)), None)
+        if entry is not None:
+            result.api = names[entry]
+        called = vendor[-1:] or solid[-1:] or callable_[:1]
+        if called:
+            result.library = libraries[called[0]].name
+            outer = [i for i in solid if i > called[0]]
+            if outer:
+                result.caller = "third-party"
+            elif entry is not None and vendor and vendor[-1] > entry:
+                # An unnamed frame of the same library is its own entry stub; of another, a call that NVIDIA made.
+                if result.caller is None or libraries[vendor[-1]] is not libraries[entry]:
+                    result.caller = "vendor"
+        result.rules, result.pinned = self._rules(
+            tuple(dict.fromkeys(filter(None, names))),
+            tuple(dict.fromkeys(libraries)),
+            result.api if result.caller != "vendor" else None,
+        )
+
+    def _is_entry(self, stack: Stack, index: int, names: list[str | None]) -> bool:
+        library, name, module = stack.libraries[index], names[index], stack.places[index].module or ""
+        if library.origin != "vendor" or not name:
+            return False
+        if library.glue:  # a header's overload of a call, such as cudaMalloc<T>
+            return name.startswith("cuda") and "::" not in name
+        if module.lower().endswith(".dll") and names.count(name) > 1:  # the nearest export, not the function
+            return False
+        return not name.startswith(("_", "libcuda", "cudart::", "NVIDIA "))
+
+    def _enter_kernel(self, kernel: Stack, result: Attribution) -> None:
+        """A library's kernel shows neither module nor file, so the launch tells whose it is."""
+        foreign = result.library not in (None, *_RUNTIME) or result.caller == "third-party"
+        owner = next((lib for lib in self._knowledge.libraries if lib.name == result.library), None)
+        if result.caller == "third-party":
+            launch = next(stack for stack in result.stacks if stack.role == "launched")
+            owner = next((lib for lib in launch.libraries if lib.origin == "third-party" and not lib.glue), owner)
+        for index, place in enumerate(kernel.places):
+            if foreign and owner and kernel.libraries[index] is UNCLAIMED and not place.file:
+                kernel.libraries[index] = owner
+        index = self._site(kernel)
+        if index < len(kernel.places):
+            result.site, result.caller, result.cut = kernel.places[index], "user", False
+            result.api = result.library = None
+
+    def _rules(
+        self, names: tuple[str, ...], libraries: tuple[Library, ...], called: str | None
+    ) -> tuple[tuple[Noise, ...], bool]:
+        key = (names, libraries, called)
+        if key not in self._fitting:
+            present = [library.name for library in libraries]
+            inside = next((library.name for library in libraries if library.origin not in ("system", "unknown")), None)
+            rules = tuple(
+                rule
+                for rule in self._knowledge.noise
+                if not rule.functions
+                or any(matches(rule.functions, name) for name in names if not (rule.internal and name == called))
+                if not rule.libraries or not set(rule.libraries).isdisjoint(present)
+                if not rule.inside or inside in rule.inside
+            )
+            pairs = filter(None, map(self._knowledge.acquired_by, names))
+            self._fitting[key] = rules, any(pair.block == "host" for pair in pairs)
+        return self._fitting[key]
+
+
+def fitting_rule(
+    rules: tuple[Noise, ...], kind: str, text: str, each: int, tool: str, said: str
+) -> Noise | None:
+    """The first of a stack's rules that also fits the record. `each` is the size of one block."""
+    groups = {kind, *(["leaks"] if kind in LEAK_KINDS else []), *(["host leaks"] if kind in LEAK_KINDS[:4] else [])}
+    for rule in rules:
+        if groups.isdisjoint(rule.kinds) or rule.tool not in ("", tool) or rule.bytes not in (0, each):
+            continue
+        if (not rule.message or matches(rule.message, text)) and (not rule.notice or matches(rule.notice, said)):
+            return rule
+    return None

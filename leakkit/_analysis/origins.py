@@ -1,0 +1,85 @@
+"""Whose code each frame of a stack is."""
+
+from collections.abc import Sequence
+
+from leakkit._knowledge import Knowledge, Library, matches, matches_path
+from leakkit._names import api_name, bare
+from leakkit._reading.records import Place
+
+USER = Library("your code", "user")  # because the user said so
+UNCLAIMED = Library("your code", "user")  # because no library claims it
+NOBODY = Library("unknown", "unknown")
+_INSTALLED = "installed package"
+
+
+def libraries_of(stack: Sequence[Place], knowledge: Knowledge, memo: dict[Place, Library]) -> list[Library]:
+    """One library for each frame, innermost first."""
+    found = [memo.get(place) or memo.setdefault(place, _library(place, knowledge)) for place in stack]
+    if UNCLAIMED not in found:
+        return found
+    outer: tuple[Library, Place] | None = None
+    for index in reversed(range(len(stack))):
+        library, place = found[index], stack[index]
+        if library is UNCLAIMED:
+            if outer and _enclosed(place, *outer):
+                found[index] = outer[0]
+            elif index and _is_stub_of(place, stack[index - 1]):
+                found[index] = found[index - 1]
+            else:
+                outer = None
+        elif library.encloses:
+            outer = library, place
+        elif place.module and outer and place.module != outer[1].module:
+            outer = None
+    return found
+
+
+def _enclosed(place: Place, library: Library, entry: Place) -> bool:
+    """A library's own functions, where the log shows no module to tell them from the user's."""
+    if place.function == "main":
+        return False
+    if place.module or entry.module:  # linked statically, with no debug information
+        return place.module == entry.module and not place.file
+    return bool(place.file) == bool(entry.file) and (library.origin != "system" or "(" not in (place.function or ""))
+
+
+def _is_stub_of(place: Place, inner: Place) -> bool:
+    """nvcc gives each kernel a host function of the same name, which only launches it."""
+    stub = inner.function or ""
+    return bool(place.function and "__device_stub_" in stub and bare(place.function).rpartition("::")[2] in stub)
+
+
+def _library(place: Place, knowledge: Knowledge) -> Library:
+    function, file, _, module = place
+    name = bare(function) if function else None
+    if _is_mine(place, knowledge):
+        return USER
+    specific = [library for library in knowledge.libraries if library.name != _INSTALLED]
+    for library in specific:
+        if matches_path(library.modules, module):
+            return library
+    if file and file.endswith(".py"):
+        name = None  # a script may call its functions anything
+    for library in specific:
+        if matches(library.functions, name) or matches_path(library.files, file):
+            return library
+    if function and name and "(" not in function:  # a C function, as the libraries' entry points are
+        for library in specific:
+            if matches(library.exports, api_name(name)) and (not file or matches_path(library.sources, file)):
+                return library
+    for library in knowledge.libraries:
+        if matches_path(library.modules, module) or matches_path(library.files, file):
+            return library
+    return UNCLAIMED if function or file or module else NOBODY
+
+
+def _is_mine(place: Place, knowledge: Knowledge) -> bool:
+    for mine in knowledge.mine:
+        folders = [folder.replace("\\", "/").rstrip("/") for folder in mine.folders]
+        inside = tuple(pattern for folder in folders for pattern in (folder, f"{folder}/*", f"*/{folder}/*"))
+        if matches_path(inside, place.file):
+            return True
+        # A library's headers and static parts stand in the user's module without being the user's.
+        if matches_path(tuple(f"{module}*" for module in mine.modules) + inside, place.module):
+            return _library(place._replace(module=None), Knowledge(knowledge.libraries)).origin in ("user", "unknown")
+    return False

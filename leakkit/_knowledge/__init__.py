@@ -1,0 +1,172 @@
+"""What leakkit knows about libraries, acquire and release calls, and noise: the data files, and the user's own."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from leakkit._errors import LeakkitError
+
+Patterns = tuple[str, ...]
+Entry = TypeVar("Entry")
+_FILES = ("libraries.toml", "pairs.toml", "noise.toml")
+_CHOICES = {
+    "origin": ("user", "vendor", "third-party", "system"),
+    "block": ("host", "device"),
+    "verdict": ("one-time", "artifact", "suspect"),
+}
+_TYPES = {"Patterns": (tuple, "a list of strings"), "str": (str, "a string"), "bool": (bool, "true or false")}
+_TYPES["int"] = (int, "a number")
+
+
+@cache
+def _compiled(patterns: Patterns, flags: int) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)), flags)
+
+
+def matches(patterns: Patterns, text: str | None, flags: int = 0) -> bool:
+    return bool(patterns and text and _compiled(patterns, flags).match(text))
+
+
+@cache
+def _by_reach(patterns: Patterns) -> tuple[Patterns, Patterns]:
+    return tuple(p for p in patterns if "/" not in p), tuple(p for p in patterns if "/" in p)
+
+
+def matches_path(patterns: Patterns, path: str | None) -> bool:
+    """A pattern with a slash is held against the whole path, any other against the file's name."""
+    if not (patterns and path):
+        return False
+    names, paths = _by_reach(patterns)
+    flags = re.IGNORECASE if "\\" in path or path.lower().endswith((".dll", ".exe")) else 0
+    path = path.replace("\\", "/")
+    return matches(names, path.rpartition("/")[2], flags) or matches(paths, path, flags)
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    name: str
+    origin: str
+    modules: Patterns = ()
+    functions: Patterns = ()
+    files: Patterns = ()
+    exports: Patterns = ()
+    sources: Patterns = ()
+    encloses: bool = False
+    glue: bool = False
+
+
+@dataclass(frozen=True)
+class Pair:
+    acquire: Patterns
+    release: Patterns
+    uses: Patterns = ()
+    block: str = ""
+
+    def releases(self, api: str) -> list[str]:
+        """The release calls for this acquiring call. A `*` stands for what the `*` of its pattern matched."""
+        found = (re.fullmatch(re.escape(pattern).replace(r"\*", "(.*)", 1), api) for pattern in self.acquire)
+        middle = next((match[1] for match in found if match and match.lastindex), "")
+        return [release.replace("*", middle) for release in self.release]
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    name: str
+    verdict: str
+    reason: str
+    kinds: Patterns
+    advice: str = ""
+    functions: Patterns = ()
+    libraries: Patterns = ()
+    inside: Patterns = ()
+    internal: bool = False
+    message: Patterns = ()
+    notice: Patterns = ()
+    tool: str = ""
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Mine:
+    modules: Patterns = ()
+    folders: Patterns = ()
+    wrappers: Patterns = ()
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    libraries: tuple[Library, ...] = ()
+    pairs: tuple[Pair, ...] = ()
+    noise: tuple[Noise, ...] = ()
+    mine: tuple[Mine, ...] = ()
+
+    def __add__(self, other: Knowledge) -> Knowledge:
+        return Knowledge(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+    def acquired_by(self, api: str | None) -> Pair | None:
+        return next((pair for pair in self.pairs if matches(pair.acquire, api)), None)
+
+    def used_by(self, api: str | None) -> list[Pair]:
+        """The pairs whose handle this call works on."""
+        return [pair for pair in self.pairs if matches(pair.uses, api)]
+
+    def rule(self, name: str | None) -> Noise | None:
+        return next((rule for rule in self.noise if rule.name == name), None)
+
+
+def _entry(kind: type[Entry], values: Any, where: str) -> Entry:
+    known = {each.name: each for each in fields(kind)}  # type: ignore[arg-type]
+    if not isinstance(values, dict):
+        raise LeakkitError(f"{where}: expected a table with the keys {', '.join(known)}")
+    values = {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+    for key, value in values.items():
+        if key not in known:
+            raise LeakkitError(f"{where}: unknown key {key!r}; the keys are {', '.join(known)}")
+        wanted, words = _TYPES[str(known[key].type)]
+        if not isinstance(value, wanted) or (isinstance(value, tuple) and not all(isinstance(v, str) for v in value)):
+            raise LeakkitError(f"{where}: {key} must be {words}")
+        if key in _CHOICES and value not in _CHOICES[key]:
+            raise LeakkitError(f"{where}: {key} must be one of {', '.join(_CHOICES[key])}")
+    if absent := [key for key, each in known.items() if each.default is MISSING and not values.get(key)]:
+        raise LeakkitError(f"{where}: {', '.join(absent)} is missing")
+    return kind(**values)
+
+
+def _read(path: Path) -> Knowledge:
+    try:
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise LeakkitError(f"{path}: cannot read the rules: {getattr(error, 'strerror', None) or error}") from None
+    sections: dict[str, type] = {"library": Library, "pair": Pair, "noise": Noise, "mine": Mine}
+    if unknown := set(data) - set(sections):
+        raise LeakkitError(f"{path}: unknown section {min(unknown)!r}; the sections are {', '.join(sections)}")
+    listed = {name: entries if isinstance(entries, list) else [entries] for name, entries in data.items()}
+    return Knowledge(*(
+        tuple(_entry(kind, entry, f"{path}: {name} {n}") for n, entry in enumerate(listed.get(name, []), 1))
+        for name, kind in sections.items()
+    ))  # fmt: skip
+
+
+@cache
+def _built_in() -> Knowledge:
+    return sum((_read(Path(__file__).with_name(name)) for name in _FILES), Knowledge())
+
+
+def as_tuple(values: str | os.PathLike[str] | Iterable[Any] | None) -> Patterns:
+    """One string or several, since a lone string would be taken letter by letter."""
+    return tuple(map(str, [values] if isinstance(values, str | os.PathLike) else () if values is None else values))
+
+
+def gather(rules: str | os.PathLike[str] | None, mine: Iterable[str], wrappers: Iterable[str]) -> Knowledge:
+    """The user's entries come first, so they win."""
+    names = as_tuple(mine)
+    given = Knowledge(mine=(Mine(names, names, as_tuple(wrappers)),)) if names or wrappers else Knowledge()
+    return given + (_read(Path(rules)) if rules else Knowledge()) + _built_in()

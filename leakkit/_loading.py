@@ -1,0 +1,187 @@
+"""`load`, `loads` and `load_trace`: from what the user has to tables."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from pathlib import Path
+
+import pandas as pd
+
+from leakkit import _knowledge
+from leakkit._analysis import tables
+from leakkit._errors import LeakkitError
+from leakkit._logs import Logs
+from leakkit._names import base_name, size
+from leakkit._reading import manifest
+from leakkit._reading.files import Contents, folder_of, read_item
+from leakkit._reading.records import Run
+from leakkit._reading.sources import Item, Source, Stream, expand, visit
+from leakkit._reading.traces import no_trace, read_trace
+
+Progress = bool | Callable[[str], object]
+_QUIET_SECONDS = 2.0
+
+
+def load(
+    *sources: Source,
+    mine: Iterable[str] = (),
+    wrappers: Iterable[str] = (),
+    rules: str | os.PathLike[str] | None = None,
+    label: str | None = None,
+    executor: Executor | None = None,
+    progress: Progress = True,
+) -> Logs:
+    """Read logs from files, folders, globs, archives or open files. The format is found from the content.
+
+    mine: modules, source files or source folders that are yours, where leakkit takes them for a library's.
+    wrappers: your allocator wrappers, such as "Arena::*". A finding's site is their caller.
+    rules: a TOML file that adds to what leakkit knows (docs/knowledge.md).
+    label: words that every summary, figure and report of these logs will carry, such as "excerpt".
+    executor: any `concurrent.futures` executor, to read the files side by side.
+    progress: False for silence, or a function to call with a line of text. It starts after two seconds.
+
+    Raises LeakkitError when no source can be read. Otherwise an unreadable one becomes a notice.
+    """
+    knowledge = _knowledge.gather(rules, mine, wrappers)
+    contents = read(expand(sources), executor, progress)
+    if contents.traces and not (contents.store.runs or contents.manifests or contents.failures):
+        source = contents.traces[0]["source"].iloc[0]
+        raise LeakkitError(f"{source}: this is a memory trace, not a log. Use leakkit.load_trace.")
+    return assemble(contents, knowledge, label)
+
+
+def loads(
+    text: str | bytes,
+    *,
+    mine: Iterable[str] = (),
+    wrappers: Iterable[str] = (),
+    rules: str | os.PathLike[str] | None = None,
+    label: str | None = None,
+) -> Logs:
+    """Read a pasted log. The other arguments are those of `load`."""
+    if not isinstance(text, str | bytes):
+        raise LeakkitError(f"loads() takes the text of a log, not a {type(text).__name__}. For a file, use load().")
+    file = io.BytesIO(text.encode(errors="replace") if isinstance(text, str) else text)
+    file.name = "pasted text"
+    return load(file, mine=mine, wrappers=wrappers, rules=rules, label=label)
+
+
+def load_trace(*sources: Source) -> pd.DataFrame:
+    """Read memory over time from CSV files, or from a folder that `record` wrote with tool="nvidia-smi".
+
+    Columns: source, series, iteration, seconds, bytes. A trace has iterations or seconds; the other is missing.
+    """
+    traces, failures = [], []
+
+    def read_one(name: str, stream: Stream) -> None:
+        if base_name(name) != manifest.NAME and not name.endswith(manifest.OUTPUT):
+            traces.append(read_trace(name, stream.whole("the trace")))
+
+    for item in expand(sources):
+        visit(item, read_one, lambda name, cause: failures.append(f"{name}: {cause}."))
+    if not traces:
+        raise LeakkitError("\n".join(failures) or "Give load_trace a CSV file.")
+    for failure in failures:
+        warnings.warn(failure, stacklevel=2)
+    return pd.concat(traces, ignore_index=True)
+
+
+def read(items: list[Item], executor: Executor | None = None, progress: Progress = True) -> Contents:
+    contents, meter = Contents(), _Meter(progress, len(items))
+    items = [item for item in items if not item.name.endswith(manifest.OUTPUT) or item.name == item.origin]
+    names: dict[str, int] = {}
+    for item in items:  # two open files may have one name
+        names[item.name] = count = names.get(item.name, 0) + 1
+        if count > 1:
+            item.name = item.origin = f"{item.name} ({count})"
+    jobs = [executor.submit(read_item, i) if executor and isinstance(i.content, Path) else None for i in items]
+    for item, job in zip(items, jobs):
+        if job:
+            contents.absorb(job.result())
+        else:
+            read_item(item, contents, meter.advance)
+        meter.files += 1
+        meter.advance(0)
+    meter.finish()
+    _apply_manifests(contents, items)
+    return contents
+
+
+def assemble(contents: Contents, knowledge: _knowledge.Knowledge, label: str | None = None) -> Logs:
+    store, failures = contents.store, contents.failures
+    if not store.runs and not contents.traces:
+        messages = list(failures.values()) or ["No log was given: name a file, a folder or a glob."]
+        raise LeakkitError("\n".join(messages[:10] + [f"... and {len(messages) - 10:,} more."] * (len(messages) > 10)))
+    partly_read = {run.source for run in store.runs if "could not be read" in run.said.get("truncated", "")}
+    for run in store.runs if label else ():
+        run.recorded["label"] = label
+    return Logs(
+        **tables.build(store, knowledge, [each for each in failures.items() if each[0] not in partly_read]),
+        traces=pd.concat(contents.traces, ignore_index=True) if contents.traces else no_trace(),
+        _knowledge=knowledge,
+        _text=store.text,
+        _markers=[run.marker for run in store.runs],
+        _origins=contents.origins,
+    )
+
+
+def _apply_manifests(contents: Contents, items: list[Item]) -> None:
+    """Give recorded runs their counts, and speak up for those that left no log."""
+    whole = set(contents.manifests)
+    beside = {folder_of(item.name): item.content.parent for item in items if isinstance(item.content, Path)}
+    for folder, path in beside.items():
+        if folder not in whole and (path / manifest.NAME).is_file():
+            read_item(Item(folder + manifest.NAME, folder, path / manifest.NAME), contents)
+    runs: dict[str, list[Run]] = {}
+    for run in contents.store.runs:
+        runs.setdefault(run.source, []).append(run)
+    traced = {trace["source"].iloc[0] for trace in contents.traces}
+    for folder, record in contents.manifests.items():
+        for entry in record["runs"]:
+            contents.failures.pop(folder + entry["output"], None)
+            contents.origins.pop(folder + entry["output"], None)
+            names = [f"{folder}{name}" for name in entry["logs"]]
+            found = [run for name in names for run in runs.get(name, [])]
+            for run in found:
+                manifest.annotate(run, record, entry)
+            if folder not in whole:
+                continue
+            for name in names:
+                if name not in runs and name not in traced:
+                    contents.failures.setdefault(name, f"{name}: this log of the recording is missing.")
+            if not found and (trouble := manifest.failure(entry, False) or manifest.silence(record, entry)):
+                contents.failures[folder + entry["output"]] = f"{folder}: `{entry['command']}`: {trouble}"
+
+
+class _Meter:
+    """Says how far a long load has come."""
+
+    def __init__(self, progress: Progress, total: int) -> None:
+        self.files, self._total, self._bytes, self._shown = 0, total, 0, False
+        self._progress, self._next = progress, time.monotonic() + _QUIET_SECONDS
+
+    def advance(self, count: int) -> None:
+        self._bytes += count
+        if self._progress and time.monotonic() >= self._next:
+            self._next = time.monotonic() + (0.5 if callable(self._progress) or _is_live() else 10)
+            line = f"Reading file {min(self.files + 1, self._total):,} of {self._total:,}"
+            line += f", {size(self._bytes)} so far" if self._bytes else ""
+            if callable(self._progress):
+                self._progress(line)
+            else:
+                print(f"\r{line:<60}", end="", file=sys.stderr, flush=True)
+                self._shown = True
+
+    def finish(self) -> None:
+        if self._shown:
+            print(f"\r{'':<60}\r", end="", file=sys.stderr, flush=True)
+
+
+def _is_live() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules

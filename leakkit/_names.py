@@ -1,0 +1,78 @@
+"""Symbols, paths and sizes, spelled for matching and for people."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+
+_OPERATOR = re.compile(r"\boperator(?: (?:new|delete)(?: ?\[\])?|\(\)|\[\]|[-+*/%^&|~!=<>,]{1,3})")
+_PIECES = re.compile(r"[<>()\[\]]|[^<>()\[\]]+")
+_SUFFIX = re.compile(r"@.*|\.(?:isra|part|constprop|cold|lto_priv|_omp_fn)\b.*")
+_VERSION = re.compile(r"(?:_v\d+|_ptsz|_ptds){1,3}$")
+_QUALIFIERS = {"const", "volatile", "&", "&&", "noexcept"}
+
+
+@lru_cache(maxsize=50_000)
+def bare(function: str) -> str:
+    """`int ns::f<T>(T*) const` -> `ns::f`. The tools differ in how much of a signature they print."""
+    if function.startswith(("<", "(below", "NVIDIA ")):
+        return function
+    operators = _OPERATOR.findall(function)
+    text = _OPERATOR.sub("\0", function.replace("(anonymous namespace)::", ""))
+    depth, kept, seen = 0, [], 0
+    for piece in _PIECES.findall(text):
+        if piece in "<([":
+            depth += 1
+        elif piece in ">)]":
+            depth = max(depth - 1, 0)
+        else:
+            if not depth:
+                kept.append(piece.replace("\0", operators[seen].replace(" ", "\0")) if "\0" in piece else piece)
+            seen += piece.count("\0")
+    words = [word for word in "".join(kept).replace(" const::", "::").split() if word not in _QUALIFIERS]
+    return (_SUFFIX.sub("", words[-1]).lstrip("*&").replace("\0", " ") if words else "") or function
+
+
+def api_name(function: str) -> str:
+    return _VERSION.sub("", bare(function))
+
+
+def base_name(path: str) -> str:
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
+
+
+def known(value: Any) -> Any:
+    """A cell of a table, with None for a missing one."""
+    return None if value is pd.NA or value != value else value
+
+
+def site(function: Any, file: Any, line: Any) -> str:
+    """`fft.cu:21`, or as much of it as is known."""
+    if known(file):
+        return base_name(file) + (f":{line}" if known(line) else "")
+    return bare(function) if known(function) else ""
+
+
+def size(count: float) -> str:
+    if abs(count) < 999.5:
+        return "1 byte" if count == 1 else f"{count:.3g} bytes"
+    for unit in ("kB", "MB", "GB", "TB"):
+        count /= 1000
+        if abs(count) < 999.5:
+            break
+    return f"{count:.3g} {unit}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(items: list[Any], word: str = "and") -> str:
+    *most, last = map(str, items)
+    return f"{', '.join(most)} {word} {last}" if most else last
+
+
+def shorten(text: str, width: int) -> str:
+    """Drops the middle, since both ends of a name tell."""
+    return text if len(text) <= width else f"{text[: (width - 1) // 2]}…{text[-(width // 2) :]}"

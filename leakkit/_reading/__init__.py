@@ -1,0 +1,1 @@
+"""Bytes -> clean lines -> one reader per format -> records."""

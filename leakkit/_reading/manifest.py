@@ -1,0 +1,69 @@
+"""The file in which `record` says how a folder of logs was made."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from leakkit._errors import LeakkitError
+from leakkit._reading.records import Run
+
+NAME = "leakkit-record.json"
+FORMAT_VERSION = 1
+OUTPUT = ".program-output.txt"  # the ending of the file that holds what the program printed
+_SHARED = ("tool_version", "label", "gpu", "driver", "system")
+_RUN_FIELDS = {"logs": list, "output": str, "command": str, "tool_command": str, "timed_out": bool}
+
+
+def write(folder: Path, facts: dict[str, Any], runs: list[dict[str, Any]]) -> None:
+    draft = folder / f".{NAME}"
+    draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **facts, "runs": runs}, indent=1) + "\n")
+    draft.replace(folder / NAME)
+
+
+def parse(data: bytes) -> dict[str, Any]:
+    try:
+        manifest = json.loads(data)
+        version = manifest["format_version"]
+        if version > FORMAT_VERSION:
+            raise LeakkitError(f"a newer leakkit wrote it (format {version}), so its counts are not used. Upgrade leakkit")
+        for run in manifest["runs"]:
+            sound = all(isinstance(run[key], kind) for key, kind in _RUN_FIELDS.items())
+            if not sound or not all(isinstance(run[key], int | None) for key in ("iterations", "exit_code")):
+                raise ValueError("a run's entry has a value of the wrong type")
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise LeakkitError(f"the record of how the logs were made is damaged ({error}), so its counts are not used") from None
+    return dict(manifest)
+
+
+def files(manifest: dict[str, Any]) -> list[str]:
+    return [str(name) for run in manifest["runs"] for name in (*run["logs"], run["output"])]
+
+
+def failure(entry: dict[str, Any], found_fault: bool) -> str | None:
+    """What went wrong with a run. A sanitizer build exits with an error when it reports, and that is no failure."""
+    if entry["timed_out"]:
+        return "The program was stopped at the time limit."
+    if entry["exit_code"] is None:
+        return "The recording was interrupted."
+    if entry["exit_code"] and not found_fault:
+        return f"The program exited with status {entry['exit_code']}; its output is in {entry['output']}."
+    return None
+
+
+def silence(manifest: dict[str, Any], entry: dict[str, Any]) -> str | None:
+    if entry["logs"]:
+        return None
+    if manifest.get("tool") == "asan":
+        return "No leak check ran. Build and link the program with -fsanitize=address."
+    return f"The tool wrote no log; see {entry['output']}."
+
+
+def annotate(run: Run, manifest: dict[str, Any], entry: dict[str, Any]) -> None:
+    run.recorded |= {key: str(manifest[key]) for key in _SHARED if manifest.get(key)}
+    run.recorded |= {key: entry[key] for key in ("iterations", "command", "tool_command")}
+    if message := failure(entry, run.tool == "asan" and run.records > 0):
+        run.said.setdefault("tool-failed", message)
+    elif run.tool == "asan" and run.leak_check and not run.records:
+        # LeakSanitizer began its check, reported nothing, and let the program exit normally.
+        run.banner = run.ended = True
+        run.totals["leaked"] = 0

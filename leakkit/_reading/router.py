@@ -1,0 +1,147 @@
+"""Hands each line of a text log to the reader of its tool and process."""
+
+import re
+from collections.abc import Iterator
+
+from leakkit._errors import LeakkitError
+from leakkit._reading import limits, marks
+from leakkit._reading.asan import AsanReader
+from leakkit._reading.decoding import strip_markup
+from leakkit._reading.prefixes import Channels
+from leakkit._reading.reader import Reader
+from leakkit._reading.records import Store, check_depth
+from leakkit._reading.sanitizer import SanitizerReader
+from leakkit._reading.valgrind import FAILURE, ValgrindReader
+from leakkit._reading.wrapping import JOINED, Unwrapper
+
+_READERS = {"valgrind": ValgrindReader, "sanitizer": SanitizerReader, "asan": AsanReader}
+_FOLLOWER = re.compile(r"\s*(?:at|by|in|and|Address|Read|Write|due to|on CUDA|Uninitialized access|Invalid start) ")
+_FAILURE = re.compile(FAILURE)
+_FOREIGN = re.compile("|".join(marks.FOREIGN))
+_CLOSES = re.compile(r"SUMMARY: .*(?:\)\.?|errors?|printed errors)$")
+_CACHE = 100_000
+_NO_LEAD = "\n"  # no line starts with this
+
+
+class Router:
+    def __init__(self, store: Store, source: str) -> None:
+        self.store, self.source = store, source
+        self.foreign: str | None = None
+        self.marked = 0  # lines that were a tool's
+        self._readers: dict[tuple[str, str, int | None], Reader] = {}
+        self._latest: dict[tuple[str, str], Reader] = {}
+        self._muted: set[Reader] = set()
+        self._channels, self._unwrapper = Channels(), Unwrapper()
+        self._reader = Reader(store, source)
+        self._lead = _NO_LEAD  # the prefix and marker of the last marked line
+        self._bare: tuple[int, int] | None = None  # (line, length of its prefix) of the last line with no marker
+
+    def feed(self, text: str, first: int) -> int:
+        """Read a chunk whose first line has this number, and return how many lines ended in it."""
+        if not marks.may_hold_marks(text) and not (self._reader.record and len(text) < 4096):
+            return text.count("\n")
+        lines = text.split("\n")
+        self._unwrapper.join(text, lines)
+        self._channels.next_chunk(lambda: self._marks(lines))
+        tail = lines.pop()
+        reader = self._reader
+        known, push, slow = reader.known.get, reader.stack.append, first - 1
+        for number, line in enumerate(lines, first):
+            code = known(line)
+            if code is not None:
+                push(code)
+                continue
+            if number - slow > 1:
+                reader.last_line = number - 1
+            slow = number
+            if line.startswith(self._lead) and "\r" not in line:
+                code = reader.feed(strip_markup(line[len(self._lead) :]), number)
+            else:
+                code = self._route(line, number)
+                reader = self._reader
+            if code is not None:
+                reader.known[line] = code
+            known, push = reader.known.get, reader.stack.append
+        end = first + len(lines)
+        if end - slow > 1:
+            reader.last_line = end - 1
+        if tail:
+            self._route(tail, end, cut=True)
+        check_depth(reader.stack)
+        if len(reader.known) > _CACHE:  # a clock in the prefix makes every line new
+            reader.known.clear()
+        return len(lines)
+
+    @staticmethod
+    def _marks(lines: list[str]) -> Iterator[marks.Mark]:
+        return filter(None, map(marks.find, lines))
+
+    def _route(self, line: str, number: int, cut: bool = False) -> int | None:
+        mark = marks.find(line)
+        if mark is None:
+            self._follow(line, number)
+            return None
+        self.marked += 1
+        reader = self._reader_for(mark)
+        run, body = reader.current, strip_markup(mark.body)
+        if _FOREIGN.match(body.lstrip()):
+            self.foreign = marks.foreign(body)
+            reader.end_run()
+            if mark.tool == "valgrind":
+                self._muted.add(reader)
+        elif body.startswith("Memcheck, a"):
+            self._muted.discard(reader)
+        # The tool ends each line, so a last line with no end may have lost digits.
+        if reader in self._muted or (cut and run and run.banner and not _CLOSES.search(body[-200:])):
+            return None
+        bare = not mark.marker and mark.tool != "asan"
+        if bare and not _FAILURE.match(body):
+            if reader.marker and (reader.record or (run and run.banner and not run.ended)):
+                return None  # the program's own output, in the middle of the tool's
+            self._bare = (number, len(mark.prefix.rstrip()))
+            if reader.marker:
+                reader.end_record()
+        reader.marker = mark.marker if mark.marker or not _FAILURE.match(body) else reader.marker
+        if mark.tool == "asan" and mark.pid is not None:
+            reader.pid = mark.pid
+        self._reader = reader
+        self._lead = f"{mark.prefix}{mark.marker} " if mark.marker else _NO_LEAD
+        code = reader.feed(body, number)
+        return None if bare else code
+
+    def _follow(self, line: str, number: int) -> None:
+        """In an excerpt with no markers, a line too plain to know on its own belongs to the line above it."""
+        if self._bare and self._bare[0] == number - 1 and self._reader.record:
+            body = line[self._bare[1] :]
+            if line == JOINED or _FOLLOWER.match(body):
+                self._bare = (number, self._bare[1])
+                if line != JOINED:
+                    self._reader.feed(strip_markup(body), number)
+        elif "anitizer" in line and (advice := marks.foreign(line[:500])):
+            self.foreign = advice
+            for reader in self._latest.values():
+                if reader.tool == "asan":
+                    reader.end_record()
+
+    def _reader_for(self, mark: marks.Mark) -> Reader:
+        channel = self._channels.of(mark.prefix)
+        pid = mark.pid if mark.tool == "valgrind" else None
+        latest = self._latest.get((mark.tool, channel))
+        reader = self._readers.get((mark.tool, channel, pid)) if pid or not latest else latest
+        if reader is None:
+            if len(self._readers) >= limits.PROCESSES:
+                raise LeakkitError(f"it holds more than the limit of {limits.PROCESSES:,} processes")
+            if latest and latest.pid is None and not (latest.current and latest.current.records):
+                reader = self._readers.pop((mark.tool, channel, None))  # a paste that began after the first ==PID==
+                if reader.current:
+                    reader.current.pid = pid
+            else:
+                reader = _READERS[mark.tool](self.store, self.source)
+            reader.pid, reader.rank = pid, self._channels.label(channel)
+            self._readers[mark.tool, channel, pid] = reader
+        self._latest[mark.tool, channel] = reader
+        return reader
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.end_run()

@@ -1,0 +1,88 @@
+"""compute-sanitizer's XML, from --xml --save."""
+
+import re
+
+from leakkit._reading.records import Place, Record, Run, Store
+from leakkit._reading.sanitizer_records import host_role, new_record
+from leakkit._reading.xml_elements import field, frames, integer, value
+
+_STACK = re.compile(r"<(where|deviceStack|host\w{0,20}Stack)>")
+_ROOT = re.compile(r"<(/?)ComputeSanitizerOutput>")
+_KINDS = {
+    "Leak": "leaked",
+    "Api": "api-error",
+    "Analysis": "race",
+    "Hazard": "race",
+    "Synccheck": "barrier-error",
+    "Initcheck": "uninitialised-value",
+    "InitcheckApiError": "uninitialised-value",
+    "UnusedMemory": "unused-memory",
+    "Imprecise": "device-exception",
+}
+
+
+def _place(text: str) -> Place:
+    return Place(value(text, "func"), value(text, "path"), integer(text, "line") or None, value(text, "module"))
+
+
+def _coordinates(text: str, tag: str) -> str | None:
+    found = field(text, tag)
+    return None if found is None else "({},{},{})".format(*(integer(found, axis) for axis in "xyz"))
+
+
+class SanitizerXml:
+    def __init__(self, store: Store, source: str) -> None:
+        self.store, self.source = store, source
+        self._run: Run | None = None
+
+    @property
+    def run(self) -> Run:
+        if self._run is None:
+            self._run = self.store.open(Run(self.source, "compute-sanitizer"))
+        return self._run
+
+    def gap(self, text: str) -> None:
+        for closing in _ROOT.findall(text):
+            if closing:
+                self.run.ended = True
+            self._run = None
+            if not closing:
+                self.run.banner = True
+        if "<ComputeSanitizerOutput/>" in text.replace(" />", "/>"):
+            self.run.banner = self.run.ended = True
+            self._run = None
+
+    def element(self, text: str, line: int) -> None:
+        what = field(text, "what") or ""
+        record = new_record(value(what, "text") or value(text, "kind") or "Unknown record", line, "")
+        if record.kind in ("other", "invalid-host-access"):
+            record.kind = _KINDS.get(value(text, "kind") or "", record.kind)
+        if (address := value(what, "address") or value(what, "accessAddress")) and re.fullmatch(r"0x[0-9a-f]+", address):
+            record.set_address(address[2:])
+        if record.kind != "api-error":
+            record.detail = value(what, "error") or (None if record.kind == "leaked" else value(what, "type"))
+        record.thread, record.block = _coordinates(text, "threadIdx"), _coordinates(text, "blockIdx")
+        record.count = sum(integer(piece, "count") or 0 for piece in what.split("<destination>")[1:]) or 1
+        self._stacks(record, text)
+        self.store.add(self.run, record, line + text.count("\n"))
+
+    def _stacks(self, record: Record, text: str) -> None:
+        record.parts.clear()
+        position, device = 0, None
+        while (opening := _STACK.search(text, position)) and (end := text.find(f"</{opening[1]}>", opening.end())) > 0:
+            tag, content = opening[1], text[opening.end() : end]
+            if tag == "where":
+                record.parts.append(text[position : opening.start()].rstrip())
+                role, device = "conflict" if device else "happened", frames(self.store, f"<where>{content}", _place, tag)
+                record.parts.append((role, device))
+            elif tag == "deviceStack" and device is not None:
+                device += frames(self.store, content, _place)
+            else:
+                record.parts.append(text[position : opening.end()] + content.partition("<frame>")[0].rstrip())
+                role = host_role(record, value(content, "saveLocation") or "")
+                record.parts.append((role, frames(self.store, content, _place)))
+            position = end
+        record.parts.append(text[position:])
+
+    def close(self) -> None:
+        self._run = None

@@ -1,0 +1,192 @@
+"""Valgrind memcheck's text."""
+
+import re
+
+from leakkit._reading.reader import Reader
+from leakkit._reading.records import MISSING, NUMBER, Place, Record, Store, number
+from leakkit._reading.valgrind_records import (
+    HEADLINES,
+    SIZE,
+    Ledger,
+    Position,
+    error_record,
+    killed,
+    loss_record,
+    read_aux,
+)
+
+FAILURE = (
+    r"[Vv]algrind: {1,3}(?:the 'impossible'|Fatal error|Unrecognised instruction|Unknown option|Bad option"
+    r"|failed to start|debuginfo reader|I can't recover|[^\n]{1,300}?(?:command not found|No such file or directory"
+    r"|Permission denied|cannot execute|Assertion ))|Valgrind's memory management: out of memory"
+    r"|FATAL: (?:in suppressions file|can't open suppressions)"
+)
+# Where a line that has lost its ==PID== begins.
+OPENINGS = [
+    *HEADLINES,
+    rf"(?<![\d,.(+-]){NUMBER} (?:\([^\n]{{1,90}}?\) )?bytes in [^\n]{{1,50}}? blocks? are ",
+    r"(?:at|by) 0x[0-9A-Fa-f]{1,16}: ",
+    r"Address 0x[0-9A-Fa-f]{1,16} is (?:\d|not |on |in )",
+    r"Block was alloc'd|Uninitialised value was created|Memcheck, a memory error detector",
+    r"(?:HEAP|LEAK) SUMMARY:\s*$|ERROR SUMMARY: \S{1,20} errors from|All heap blocks were freed",
+    r"(?:in use at exit|(?:definitely|indirectly|possibly) lost|still reachable): {1,9}\d",
+]
+_TOTAL = re.compile(rf"(in use at exit|(?:definitely|indirectly|possibly) lost|still reachable|suppressed): +{SIZE}")
+_SUMMARY = re.compile(rf"ERROR SUMMARY: ({NUMBER}) errors from ({NUMBER}) contexts(?: \(suppressed: [\d from]+\)|$)")
+_CONTEXT = re.compile(rf"({NUMBER}) errors (\(suppressed by .*\) )?in context \d+ of \d+:")
+_THREAD = re.compile(r"Thread (\d+)(?: .*)?:$")
+_SIGNAL = re.compile(r"Process terminating with default action of (signal \d+(?: \(\w+\))?)")
+_VERSION = re.compile(r"Using [Vv]algrind-(\d[\d.]*\d)")
+_FAILURE = re.compile(FAILURE)
+_SOURCE = re.compile(r"(.+):(\d{1,9})")
+_REMARKS = ("HEAP SUMMARY", "Warning:", "WARNING:", "Copyright", "Parent PID", "FILE DESCRIPTORS")
+
+
+def parse_frame(text: str) -> Place:
+    """`FN (FILE:LINE)`, `FN (in OBJECT)` or `FN`. Names and paths may hold brackets, so split at the last group."""
+    function, place = text, Place()
+    if text.endswith(")"):
+        if (start := text.rfind(" (in ")) >= 0:
+            module = text[start + 5 : -1]
+            function, place = text[:start], Place(module=None if module == "???" else module)
+        elif (start := _group_start(text)) > 0 and (source := _SOURCE.fullmatch(text, start + 2, len(text) - 1)):
+            function, place = text[:start], Place(file=source[1], line=int(source[2]))
+    return place._replace(function=None if function in ("???", "") else function)
+
+
+def _group_start(text: str) -> int:
+    start = text.rfind(" (")
+    if text.count(")", start) > text.count("(", start):  # a folder such as "Program Files (x86)"
+        return text.rfind(" (", 0, start)
+    return start
+
+
+class ValgrindReader(Reader):
+    tool = "valgrind"
+
+    def __init__(self, store: Store, source: str) -> None:
+        super().__init__(store, source)
+        self._ledger: Ledger | None = None
+        self._position: Position = (None, None)
+        self._thread: str | None = None
+        self._rows: dict[object, list[int]] = {}  # errors, to be known again when -s or -v repeats them
+        self._repeat: int | None = None  # the count of the repeated error that comes next; 0 drops it
+        self._counted = False
+
+    @property
+    def ledger(self) -> Ledger:
+        if self._ledger is None:
+            self._ledger = Ledger(self.store, self.run)
+        return self._ledger
+
+    def feed(self, body: str, line: int) -> int | None:
+        text = body.lstrip()
+        if not text:
+            self.end_record()
+        elif text.startswith(("by ", "at ")):
+            return self._frame(body, text, line)
+        elif text[0].isdigit() and (loss := loss_record(text, line, body)):
+            self._begin(loss[0], "allocated")
+            self._position = loss[1]
+        elif self._status(text):
+            self.end_record()
+        else:
+            record, outer = error_record(text, line, body), self.record
+            if record.kind == "other" and outer and outer.stacks():
+                self.extend(outer, body, line, read_aux(outer, text))
+            elif record.kind != "other" or outer is None or outer.kind == "other":
+                record.thread = self._thread
+                self._begin(record, "happened")
+        return None
+
+    def _begin(self, record: Record, role: str) -> None:
+        self.end_record()
+        if self.current and self.current.ended and self._repeat is None and record.kind != "other":
+            self.end_run()  # the same process id again, as in a container
+        self.begin(record, role)
+
+    def _frame(self, body: str, text: str, line: int) -> int | None:
+        if text[0] == "a" and self.stack:  # a stack whose headline was trimmed away
+            self.end_record()
+        store = self.store
+        code = store.frames.get(body)
+        if code is None:
+            rest = text[text.find(": ") + 2 :] if text.startswith("0x", 3) and ": " in text else text[3:]
+            place = store.parsed.get(rest)
+            if place is None:
+                place = store.parsed[rest] = store.places[parse_frame(rest.strip())]
+            code = store.frame(body, place)
+        self.stack.append(code)
+        self.last_line = line
+        return code if text[0] == "b" else None
+
+    def _status(self, text: str) -> bool:
+        """Take a line that is about the run rather than a part of a record."""
+        if total := _TOTAL.match(text):
+            self.run.totals[total[1].replace(" ", "_")] = number(total[2])
+        elif text.startswith(("LEAK SUMMARY", "All heap blocks were freed")):
+            self.end_record()
+            self.ledger.summary() if text[0] == "L" else self.ledger.all_freed()
+        elif text.startswith(_REMARKS):
+            return bool(self.run)  # the line shows that there is a run, and no more
+        elif summary := _SUMMARY.match(text):
+            self.run.totals.update(errors=number(summary[1]), contexts=number(summary[2]))
+            self.run.ended = text.endswith(")") or not self.run.banner
+        elif context := _CONTEXT.match(text):
+            self.end_record()
+            self._repeat, self._counted, self.run.ended = 0 if context[2] else number(context[1]), True, False
+        elif thread := _THREAD.match(text):
+            self._thread = thread[1]
+        elif text.startswith("Memcheck, a memory error detector"):
+            self.end_run()
+            self.run.banner, self._thread = True, "1"
+        elif version := _VERSION.match(text):
+            self.run.version = version[1]
+        elif text.startswith("Command: "):
+            self.run.command = text[9:]
+        elif signal := _SIGNAL.match(text):
+            killed(self.run, signal[1])
+        elif text.startswith(("Rerun with --leak-check=full", "For a detailed leak analysis")):
+            self.run.leak_check = False
+        elif text.startswith("More than") and "not reporting" in text:
+            self.run.said["unprinted"] = "Valgrind stopped reporting at its error limit. Run with --error-limit=no."
+        elif text.startswith("Exit program on first error"):
+            self.run.said["truncated"] = "Valgrind stopped at the first error. Run with --exit-on-first-error=no."
+        elif _FAILURE.match(text):
+            self.run.said.setdefault("tool-failed", f'Valgrind failed: "{text[:300]}".')
+        else:
+            return False
+        return True
+
+    def keep(self, record: Record) -> None:
+        if record.bytes != MISSING:
+            if self.marker or record.stacks():
+                if self.pid is None and self.ledger.starts_search(self._position, record.parts[1:2]):
+                    self._restart()  # with no process id to go by, two pastes are two runs
+                self.ledger.add_loss(record, self._position, self.last_line)
+            return
+        stacks = record.stacks()
+        # A headline alone is the program's own output or an inherited file, unless a cut took its stack.
+        if not stacks and (not self.marker or record.kind in ("other", "unclosed-fd")):
+            return
+        if record.kind == "other" and "tool-failed" in self.run.said:
+            return  # the stacks that Valgrind prints as it dies
+        key = (record.message, *(stacks[0][1] if stacks else ()))
+        repeat, self._repeat = self._repeat, None
+        if repeat is None:
+            self._rows.setdefault(key, []).append(self.ledger.add_error(record, self.last_line))
+        elif repeat and self._rows.get(key):
+            self.store.set_count(self._rows[key].pop(), repeat)
+        elif repeat and not self.run.banner:  # an excerpt that holds only the list at the end
+            record.count = repeat
+            self.ledger.add_error(record, self.last_line)
+
+    def _restart(self) -> None:
+        if self._ledger:
+            self._ledger.close(self._counted)
+        self.current = self._ledger = self._thread = self._repeat = None
+        self._rows, self._counted = {}, False
+
+    def end_run(self) -> None:
+        super().end_run()
+        self._restart()

@@ -1,0 +1,145 @@
+"""What Valgrind's text and XML have in common: headlines, auxiliary lines, leak searches and counts."""
+
+import re
+
+from leakkit._reading.records import MISSING, NUMBER, Record, Run, Store, number
+
+_DELTA = rf"(?: \([+-]{NUMBER}\))?"
+SIZE = rf"({NUMBER}){_DELTA} bytes in ({NUMBER}){_DELTA} blocks"
+_LOSS = re.compile(
+    rf"({NUMBER}){_DELTA} (?:\(({NUMBER}){_DELTA} direct, ({NUMBER}){_DELTA} indirect\) )?bytes in ({NUMBER}){_DELTA} "
+    rf"blocks? are (definitely lost|indirectly lost|possibly lost|still reachable)"
+    rf"(?: in (?:new )?loss record ({NUMBER}) of ({NUMBER}))?"
+)
+_LOSS_KINDS = {kind: kind.replace(" ", "-") for kind in ("definitely lost", "indirectly lost", "possibly lost")}
+_LOSS_KINDS["still reachable"] = "still-reachable"
+HEADLINES = {
+    r"Invalid read of size": "invalid-read",
+    r"Invalid write of size": "invalid-write",
+    r"Use of uninitialised value": "uninitialised-value",
+    r"Conditional jump or move depends": "uninitialised-value",
+    r"Syscall param ": "syscall-param",
+    r"Un(?:initialised|addressable) byte\(s\) found during": "client-check",
+    r"Invalid free\(\)": "invalid-free",
+    r"Mismatched (?:free\(\)|\S{1,40} (?:size|alignment alloc) value)": "mismatched-free",
+    r"Jump to the invalid address": "invalid-jump",
+    r"Source and destination overlap": "overlap",
+    r"Illegal memory pool address": "invalid-pool",
+    r"Argument '\w{1,40}' of function": "invalid-argument",
+    r"Invalid (?:alignment|size) value": "invalid-argument",
+    r"Unsafe allocation with size of zero": "invalid-argument",
+    r"File descriptor -?\d{1,10}\b": "invalid-fd",
+    r"Open (?:file descriptor|\S{1,20} socket) \d": "unclosed-fd",
+}
+_LATE_HEADLINES = {  # these begin with a name, so they cannot mark the start of a line that has no marker
+    r"\w{1,40}\(\) (?:with size 0|invalid size value)": "invalid-argument",
+    r".{1,200} contains unaddressable byte\(s\)": "syscall-param",
+}
+_ALL = {**HEADLINES, **_LATE_HEADLINES}
+_HEADLINE, _KINDS = re.compile("|".join(f"({pattern})" for pattern in _ALL)), list(_ALL.values())
+_ACCESS_SIZE = re.compile(r"(?:Invalid (?:read|write)|Use of uninitialised value) of size (\d{1,9})")
+_ADDRESS = re.compile(r"(?:Address|Location) 0x([0-9A-Fa-f]+) is (.*)")
+_ROLES = (
+    ("free'd", "freed"),
+    ("alloc'd", "allocated"),
+    ("client-defined", "allocated"),
+    ("was created", "origin"),
+    ("Previously closed", "freed"),
+    ("Originally opened", "allocated"),
+)
+_SIGNAL = "The program was killed by {}, so its own clean-up did not run."
+
+Position = tuple[str | None, str | None]  # "loss record I of M"
+
+
+def loss_record(text: str, line: int, body: str) -> tuple[Record, Position] | None:
+    match = _LOSS.match(text)
+    if not match:
+        return None
+    total, direct, indirect, blocks, kind, index, of = match.groups()
+    size, below = (number(direct), number(indirect)) if direct else (number(total), 0)
+    return Record(_LOSS_KINDS[kind], text, line, [body], size, below, number(blocks)), (index, of)
+
+
+def error_record(text: str, line: int, body: str) -> Record:
+    """A record that is not a leak. Its kind is `other` when the headline is not known."""
+    match = _HEADLINE.match(text)
+    record = Record(_KINDS[match.lastindex - 1] if match and match.lastindex else "other", text, line, [body])
+    record.count = MISSING  # Valgrind prints an error once, however often it happens
+    if size := _ACCESS_SIZE.match(text):
+        record.access_size = int(size[1])
+    return record
+
+
+def read_aux(record: Record, text: str) -> str:
+    """Take what an auxiliary line says, and return the role of the stack under it."""
+    if record.detail is None and (match := _ADDRESS.match(text)):
+        record.set_address(match[1])
+        record.detail = match[2]
+    return next((role for words, role in _ROLES if words in text), "other")
+
+
+def killed(run: Run, signal: str) -> None:
+    run.said.setdefault("tool-failed", _SIGNAL.format(signal))
+
+
+class Ledger:
+    """Keeps one run's records so that nothing counts twice.
+
+    Each leak search is a snapshot of the whole heap, so a later one supersedes the one before.
+    """
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self.store, self.run = store, run
+        self.errors: list[int] = []
+        self._rows: list[int] = []
+        self._seen: set[str | None] = set()
+        self._last: tuple[Position, object] = ((None, None), None)
+        self._summaries = 0  # since the last loss record
+
+    def add_error(self, record: Record, last_line: int) -> int:
+        self.errors.append(self.store.add(self.run, record, last_line))
+        return self.errors[-1]
+
+    def starts_search(self, position: Position, stack: object) -> bool:
+        """Under -q no summary parts two searches; only the numbering shows it."""
+        (index, of), ((last_index, last_of), last_stack) = position, self._last
+        if not self._rows or self._summaries:
+            return bool(self._rows)
+        if of != last_of:
+            return None not in (of, last_of)
+        return index is not None and index in self._seen and (index != last_index or stack == last_stack)
+
+    def add_loss(self, record: Record, position: Position, last_line: int) -> None:
+        stack = record.parts[1:2]
+        if self.starts_search(position, stack):
+            self._supersede()
+        if self._summaries:
+            for kind in _LOSS_KINDS:
+                self.run.totals.pop(kind.replace(" ", "_"), None)
+        self._rows.append(self.store.add(self.run, record, last_line))
+        self._seen.add(position[0])
+        self._last, self._summaries = (position, stack), 0
+
+    def summary(self) -> None:
+        self._summaries += 1
+
+    def all_freed(self) -> None:
+        self._supersede()
+        self.run.leak_check = True
+        self.run.totals.update({kind.replace(" ", "_"): 0 for kind in _LOSS_KINDS})
+
+    def _supersede(self) -> None:
+        self.store.superseded.extend(self._rows)
+        self._rows, self._seen = [], set()
+        self.run.listed.clear()
+
+    def close(self, counted: bool) -> None:
+        """`counted` says that the log gave each error's count; otherwise the totals may settle them."""
+        totals = self.run.totals
+        if self._summaries > 1 and not any(totals.get(kind.replace("-", "_")) for kind in self.run.listed):
+            self._supersede()  # a later search found none of it
+        extra = totals.get("errors", -1) - totals.get("contexts", 0)
+        if not counted and (extra == 0 or (extra > 0 and len(self.errors) == 1 and self.run.banner)):
+            for row in self.errors:
+                self.store.set_count(row, 1 + extra)

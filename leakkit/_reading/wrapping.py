@@ -1,0 +1,91 @@
+"""Joins lines that a terminal, an editor or a mail program wrapped."""
+
+import re
+
+from leakkit._reading import marks
+
+JOINED = "\0"  # stands in for a line that went into the one before, so that line numbers hold
+_SAMPLE = 2_000
+_WIDTHS = range(40, 320)
+_UNFINISHED = re.compile(
+    r"\s*(?:(?:at|by) 0x\w+:(?!.*(?:\)|\?\?\?)$)|Host Frame:(?!.*(?:\[0x\w+\]|:\d+$))|#\d+ +0x\w+(?: in(?: \S+)?)?$"
+    r"|\d.* are .*(?:loss|record|of|in)$)"
+)
+
+
+def _unfinished(body: str) -> bool:
+    return body.count("(") > body.count(")") or bool(_UNFINISHED.match(body.rstrip()))
+
+
+def _rest(mark: marks.Mark, line: str) -> str | None:
+    """The line as the rest of a marked one, or None when it has a mark of its own or is blank."""
+    other = marks.find(line)
+    if other and (other.marker or not mark.marker) and (other.pid or len(other.prefix) <= len(mark.prefix) + 8):
+        return None
+    quote = mark.prefix.rstrip()
+    rest = line[len(quote) :].removeprefix(" ") if quote and line.startswith(quote) else line
+    return rest if rest.strip() and not rest.startswith("```") else None
+
+
+def _full(line: str, rest: str, width: int) -> bool:
+    """Whether the next word would not have fitted."""
+    return len(line) + 1 + len(rest.lstrip().partition(" ")[0]) >= width
+
+
+class Unwrapper:
+    """Learns the width from lines that stop short of their end. An unwrapped log is never touched."""
+
+    def __init__(self) -> None:
+        self._width = 0
+        self._mid_word = False
+
+    def join(self, text: str, lines: list[str]) -> None:
+        if not self._width:
+            self._learn(lines[:_SAMPLE])
+        if not self._width and "\\" not in text:
+            return
+        index = 0
+        while index < len(lines) - 1:
+            head, last, pieces = index, lines[index], [lines[index]]
+            mark = marks.find(pieces[0]) if self._width or pieces[0].endswith("\\") else None
+            index += 1
+            while mark and index < len(lines) and (rest := _rest(mark, lines[index])) is not None:
+                if last.endswith("\\"):
+                    pieces[-1] = pieces[-1][:-1]
+                elif not self._continues(last, rest):
+                    break
+                elif not self._broken_word(last):
+                    rest = " " + rest.lstrip()
+                    pieces[-1] = pieces[-1].rstrip()
+                pieces.append(rest)
+                last, lines[index] = lines[index], JOINED
+                index += 1
+            lines[head] = "".join(pieces)
+
+    def _continues(self, line: str, rest: str) -> bool:
+        if self._mid_word:
+            return len(line) >= self._width - 1
+        return bool(self._width) and _full(line, rest, self._width)
+
+    def _broken_word(self, line: str) -> bool:
+        if self._mid_word:
+            return len(line) >= self._width
+        return (len(line) >= self._width and " " not in line.strip("> ")) or (line[-1:] == "-" and line[-2:] != " -")
+
+    def _learn(self, lines: list[str]) -> None:
+        if all(line.startswith("==") for line in lines[:-1]):
+            return
+        marked = [(index, mark) for index, line in enumerate(lines[:-1]) if (mark := marks.find(line))]
+        width = max((len(lines[index]) for index, _ in marked), default=0)
+        if width not in _WIDTHS:
+            return
+        cut = [
+            (lines[index], mark)
+            for index, mark in marked
+            if (rest := _rest(mark, lines[index + 1])) and _full(lines[index], rest, width)
+            if not lines[index].endswith("\\")
+        ]
+        at_width = {line for line, _ in cut if len(line) == width}
+        if any(_unfinished(mark.body) for _, mark in cut) or len(at_width) >= 3:
+            self._width = width
+            self._mid_word = sum(len(line) >= width - 1 for line, _ in cut) >= 0.8 * len(cut)
