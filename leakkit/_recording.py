@@ -14,7 +14,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -32,6 +32,7 @@ _FLAGS = {
     # log_threads makes a check that finds nothing leave a trace, which tells it from no check at all.
     "asan": ["protect_shadow_gap=0", "fast_unwind_on_malloc=0", "malloc_context_size=50", "log_threads=1"],
     "nvidia-smi": ["--query-gpu=timestamp,index,name,memory.used,memory.total", "--format=csv", "-lms", "100"],
+    "stdout": [],
 }
 _INSTALL = {
     "valgrind": "Install it with your package manager, such as: apt install valgrind",
@@ -57,7 +58,8 @@ def record(
 ) -> Logs:
     """Run `command`, a list of words, under `tool`, once for each count, with `{n}` replaced by the count.
 
-    tool: valgrind, compute-sanitizer, asan (the program is built with -fsanitize=address) or nvidia-smi.
+    tool: valgrind, compute-sanitizer, asan (the program is built with -fsanitize=address), nvidia-smi, or stdout
+        (the program prints a memory trace itself). The last two fill `logs.traces`.
     out: the folder for the logs; by default a new one under recordings/. `load(out)` knows the counts later.
     options: more flags for the tool, or `name=value` settings for asan.
     timeout: seconds for each run.
@@ -83,7 +85,7 @@ def record(
         finally:
             manifest.write(folder, facts, entries)
         if trouble := job.trouble(facts, entries[-1]):
-            raise LeakkitError(f"`{shlex.join(filled)}` under {tool}: {trouble}\nWhat was recorded is in {folder}.")
+            raise LeakkitError(f"`{shlex.join(filled)}` under {tool}: {trouble}\nWhat was recorded is in {folder}, and can be loaded.")
     return load(folder, progress=progress)
 
 
@@ -141,7 +143,8 @@ def _output(*command: str) -> str:
 def _environment(tool: str) -> dict[str, str | None]:
     gpus = _output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").splitlines()
     names, drivers = zip(*(line.rpartition(", ")[::2] for line in gpus)) if gpus else ((), ())
-    version = re.search(r"(?:-|Version |version\s+: )(\d+(?:\.\d+)+)", _output(tool, "--version") if tool != "asan" else "")
+    version = re.search(r"(?:-|Version |version\s+: )(\d+(?:\.\d+)+)", _output(tool, "--version") if tool in _INSTALL else "")
+    cuda = re.search(r"release (\d+\.\d+)", _output("nvcc", "--version")) if gpus else None
     system = platform.system()
     with contextlib.suppress(OSError, KeyError):
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
@@ -150,6 +153,7 @@ def _environment(tool: str) -> dict[str, str | None]:
         "date": datetime.date.today().isoformat(),
         "system": f"{system}, {platform.machine()}",
         "gpu": ", ".join(dict.fromkeys(names)) or None,
+        "cuda": cuda[1] if cuda else None,
         "driver": drivers[0] if drivers else None,
     }
 
@@ -167,8 +171,8 @@ class _Job:
     def run(self, words: list[str], entry: dict[str, Any]) -> None:
         stem = self.tool + (".run" if entry["iterations"] is None else f".n{entry['iterations']}")
         flags = self._flags()
-        shown = [f"ASAN_OPTIONS={':'.join(flags)}", *words] if self.tool == "asan" else [self.tool, *flags, *words]
-        entry.update(tool_command=shlex.join(shown[: -len(words)] if self.tool == "nvidia-smi" else shown))
+        shown = {"asan": [f"ASAN_OPTIONS={':'.join(flags)}", *words], "nvidia-smi": [self.tool, *flags], "stdout": words}
+        entry.update(tool_command=shlex.join(shown.get(self.tool, [self.tool, *flags, *words])))
         entry.update(exit_code=None, timed_out=False, logs=[], output=stem + manifest.OUTPUT)
         raw, env = self.folder / f"{stem}.raw", self.env
         pattern = str(raw).replace("%", "%%") + ".%p"
@@ -182,10 +186,13 @@ class _Job:
                 for name, settings in (("ASAN_OPTIONS", flags[:3] + flags[4:]), ("LSAN_OPTIONS", flags[1:]))
             }
         try:
-            with (self.folder / entry["output"]).open("wb") as output, self._sampling(flags, raw):
-                self._wait(words, env, output, entry)
+            with (self.folder / entry["output"]).open("wb") as output, Path(f"{raw}.0").open("wb") as trace:
+                with self._sampling(flags, trace):
+                    self._wait(words, env, trace if self.tool == "stdout" else output, output, entry)
         finally:
             entry["logs"] = self._pack(stem)
+            if not (self.folder / entry["output"]).stat().st_size:
+                (self.folder / entry["output"]).unlink()
 
     def _flags(self) -> list[str]:
         flags = _FLAGS[self.tool]
@@ -197,23 +204,21 @@ class _Job:
         return [*flags, *self.options]
 
     @contextlib.contextmanager
-    def _sampling(self, flags: list[str], raw: Path) -> Any:
+    def _sampling(self, flags: list[str], trace: IO[bytes]) -> Iterator[None]:
         if self.tool != "nvidia-smi":
             yield
             return
-        with raw.with_name(raw.name + ".0").open("wb") as file:
-            sampler = subprocess.Popen([self.tool, *flags], stdout=file, stderr=subprocess.STDOUT)
+        with subprocess.Popen([self.tool, *flags], stdout=trace, stderr=trace) as sampler:
             try:
                 time.sleep(0.5)  # an idle sample first, so that start-up can be told from growth
                 yield
             finally:
                 sampler.terminate()
-                sampler.wait()
 
-    def _wait(self, words: list[str], env: dict[str, str], output: IO[bytes], entry: dict[str, Any]) -> None:
+    def _wait(self, words: list[str], env: dict[str, str], out: IO[bytes], err: IO[bytes], entry: dict[str, Any]) -> None:
         try:
             process = subprocess.Popen(
-                words, cwd=self.cwd, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                words, cwd=self.cwd, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True
             )
         except OSError as error:
             raise LeakkitError(f"{words[0]}: cannot run it: {error.strerror}.") from None
@@ -231,14 +236,14 @@ class _Job:
                 _stop(process)
 
     def _pack(self, stem: str) -> list[str]:
-        raws = sorted(path for path in self.folder.glob(f"{stem}.raw.*") if path.is_file())
-        names = []
+        raws = sorted(self.folder.glob(f"{stem}.raw.*"))
+        filled = [raw for raw in raws if raw.stat().st_size]  # one for each process
+        ending = "csv" if self.tool in ("nvidia-smi", "stdout") else "log"
+        names = [f"{stem}{raw.suffix * (len(filled) > 1)}.{ending}.xz" for raw in filled]
+        for raw, name in zip(filled, names):
+            with raw.open("rb") as plain, lzma.open(self.folder / name, "wb", preset=3) as packed:
+                shutil.copyfileobj(plain, packed)
         for raw in raws:
-            if raw.stat().st_size:
-                ending = "csv" if self.tool == "nvidia-smi" else "log"
-                names.append(f"{stem}{raw.suffix if len(raws) > 1 else ''}.{ending}.xz")
-                with raw.open("rb") as plain, lzma.open(self.folder / names[-1], "wb", preset=3) as packed:
-                    shutil.copyfileobj(plain, packed)
             raw.unlink()
         return names
 
@@ -248,7 +253,8 @@ class _Job:
             with contextlib.suppress(LeakkitError):
                 reported = not load(*(self.folder / name for name in entry["logs"])).findings.empty
         message = manifest.failure(entry, reported) or manifest.silence(facts, entry)
-        tail = (self.folder / entry["output"]).read_bytes()[-600:].decode(errors="replace").strip() if message else ""
+        output = self.folder / entry["output"]
+        tail = output.read_bytes()[-600:].decode(errors="replace").strip() if message and output.exists() else ""
         return f"{message} Its output ends:\n{tail}" if tail else message
 
 

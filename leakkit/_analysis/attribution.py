@@ -79,22 +79,24 @@ class Attributor:
             result.site, result.caller = stack.places[end], "user"
         else:
             result.cut = _ROOTS.isdisjoint(names)
-        callable_ = [i for i, library in enumerate(libraries) if library.origin in ("vendor", "third-party")]
-        solid = [i for i in callable_ if not libraries[i].glue]
+        foreign = [i for i, library in enumerate(libraries) if library.origin in ("vendor", "third-party")]
+        solid = [i for i in foreign if not libraries[i].glue]
         vendor = [i for i in solid if libraries[i].origin == "vendor"]
-        entry = next((i for i in reversed(callable_) if self._is_entry(stack, i, names)), None)
+        entry = next((i for i in reversed(foreign) if self._is_entry(stack, i, names)), None)
         if entry is not None:
             result.api = names[entry]
-        called = vendor[-1:] or solid[-1:] or callable_[:1]
+        called = vendor[-1:] or solid[-1:] or foreign[:1]
         if called:
             result.library = libraries[called[0]].name
             outer = [i for i in solid if i > called[0]]
             if outer:
                 result.caller = "third-party"
             elif entry is not None and vendor and vendor[-1] > entry:
-                # An unnamed frame of the same library is its own entry stub; of another, a call that NVIDIA made.
-                if result.caller is None or libraries[vendor[-1]] is not libraries[entry]:
+                # NVIDIA's own code made that call, unless the unnamed frame outside it is the same library's stub.
+                if result.caller is None:
                     result.caller = "vendor"
+                elif libraries[vendor[-1]] is not libraries[entry]:
+                    result.api = None
         result.rules, result.pinned = self._rules(
             tuple(dict.fromkeys(filter(None, names))),
             tuple(dict.fromkeys(libraries)),
@@ -113,13 +115,13 @@ class Attributor:
 
     def _enter_kernel(self, kernel: Stack, result: Attribution) -> None:
         """A library's kernel shows neither module nor file, so the launch tells whose it is."""
-        foreign = result.library not in (None, *_RUNTIME) or result.caller == "third-party"
+        others = result.library not in (None, *_RUNTIME) or result.caller == "third-party"
         owner = next((lib for lib in self._knowledge.libraries if lib.name == result.library), None)
         if result.caller == "third-party":
             launch = next(stack for stack in result.stacks if stack.role == "launched")
             owner = next((lib for lib in launch.libraries if lib.origin == "third-party" and not lib.glue), owner)
         for index, place in enumerate(kernel.places):
-            if foreign and owner and kernel.libraries[index] is UNCLAIMED and not place.file:
+            if others and owner and kernel.libraries[index] is UNCLAIMED and not place.file:
                 kernel.libraries[index] = owner
         index = self._site(kernel)
         if index < len(kernel.places):

@@ -10,8 +10,9 @@ import pandas as pd
 
 from leakkit._analysis import notices
 from leakkit._analysis.attribution import Attribution, Attributor, fitting_rule
+from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge
-from leakkit._names import api_name, bare
+from leakkit._names import api_name, bare, known
 from leakkit._reading.records import MISSING, NUMBERS, STRINGS, Codes, Run, Store
 
 TEXT = pd.StringDtype("python")
@@ -74,7 +75,7 @@ def _runs(runs: list[Run], found: list[dict[str, str]]) -> pd.DataFrame:
         "iterations": integers(recorded("iterations")),
         **{name: integers(run.totals.get(name) for run in runs) for name in ("errors", "contexts")},
         **{f"{name}_bytes": integers(run.totals.get(name) for run in runs) for name in ("in_use_at_exit", *_TOTALS)},
-        **{name: text(recorded(name)) for name in ("label", "tool_command", "gpu", "driver", "system")},
+        **{name: text(recorded(name)) for name in ("label", "tool_command", "gpu", "driver", "cuda", "system")},
     }
     return pd.DataFrame(columns, copy=False)
 
@@ -201,3 +202,26 @@ def _frames(store: Store, attributions: list[Attribution], shapes: Integers) -> 
         "origin": category([each.origin for each in library], owner),
     }
     return pd.DataFrame(columns, copy=False)
+
+
+def from_rows(rows: Sequence[dict[str, Any]], dtypes: dict[str, Any]) -> pd.DataFrame:
+    """A table with these columns and dtypes, also when there are no rows."""
+    columns = {}
+    for name, dtype in dtypes.items():
+        values = np.fromiter((row.get(name) for row in rows), dtype=object, count=len(rows))
+        columns[name] = values.astype(dtype) if dtype in ("object", "int64") else pd.array(values.tolist(), dtype=dtype)
+    return pd.DataFrame(columns, copy=False)
+
+
+def require(table: object, columns: Iterable[str], function: str, maker: str) -> None:
+    absent = [name for name in columns if name not in table.columns] if isinstance(table, pd.DataFrame) else None
+    if absent or absent is None:
+        given = f"a table without the column {absent[0]}" if absent else f"a {type(table).__name__}"
+        raise LeakkitError(f"{function}() takes what {maker} returns, not {given}.")
+
+
+def rows_of(table: pd.DataFrame, columns: Iterable[str] = (), function: str = "", maker: str = "") -> list[dict[str, Any]]:
+    """The rows, with None for what is missing."""
+    require(table, columns, function, maker)
+    values = [map(known, table[name].tolist()) for name in table.columns]
+    return [dict(zip(table.columns, row)) for row in zip(*values)]

@@ -10,7 +10,7 @@ from leakkit._reading.records import Run
 NAME = "leakkit-record.json"
 FORMAT_VERSION = 1
 OUTPUT = ".program-output.txt"  # the ending of the file that holds what the program printed
-_SHARED = ("tool_version", "label", "gpu", "driver", "system")
+_SHARED = ("tool_version", "label", "gpu", "driver", "cuda", "system")
 _RUN_FIELDS = {"logs": list, "output": str, "command": str, "tool_command": str, "timed_out": bool}
 
 
@@ -46,7 +46,7 @@ def failure(entry: dict[str, Any], found_fault: bool) -> str | None:
     if entry["exit_code"] is None:
         return "The recording was interrupted."
     if entry["exit_code"] and not found_fault:
-        return f"The program exited with status {entry['exit_code']}; its output is in {entry['output']}."
+        return f"The program exited with status {entry['exit_code']}."
     return None
 
 
@@ -55,7 +55,7 @@ def silence(manifest: dict[str, Any], entry: dict[str, Any]) -> str | None:
         return None
     if manifest.get("tool") == "asan":
         return "No leak check ran. Build and link the program with -fsanitize=address."
-    return f"The tool wrote no log; see {entry['output']}."
+    return "No log was written."
 
 
 def annotate(run: Run, manifest: dict[str, Any], entry: dict[str, Any]) -> None:

@@ -1,0 +1,20 @@
+// semaphores COUNT: imports a semaphore and unregisters it, COUNT times. This program has no fault.
+#include <stdio.h>
+#include <stdlib.h>
+#include "standin.h"
+
+#define CHECK(call) do { int e = (call); if (e) { fprintf(stderr, "%s: error %d\n", #call, e); exit(1); } } while (0)
+
+int main(int argc, char** argv) {
+  if (argc < 2) return 2;
+  cudlaDevHandle device;
+  CHECK(cudlaCreateDevice(0, &device, CUDLA_STANDALONE));
+  int sync_object = 0;  // on a board, the NvSciSyncObj from NvSciSyncObjAlloc
+  cudlaExternalSemaphoreHandleDesc description = {&sync_object};
+  for (int i = 0; i < atoi(argv[1]); i++) {
+    uint64_t* semaphore;
+    CHECK(cudlaImportExternalSemaphore(device, &description, &semaphore, 0));
+    CHECK(cudlaMemUnregister(device, semaphore));
+  }
+  CHECK(cudlaDestroyDevice(device));
+}

@@ -1,0 +1,194 @@
+"""Findings -> causes: what one mend would remove, matched across runs whatever the addresses and library versions."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from leakkit._names import bare, base_name, known, site
+from leakkit._reading.records import LEAK_KINDS
+
+LOST = ("definitely-lost", "indirectly-lost", "leaked")
+_ERROR = re.compile(r"Program hit (\w+(?: \d+)?)")
+_VARYING = re.compile(r"0x\w+|\d+")
+_KEYS = (
+    "run_id", "kind", "memory", "api", "site_function", "site_file", "site_line", "library", "caller", "cut_stack",
+    "noise", "kernel", "superseded",
+)  # fmt: skip
+
+
+class Cell(NamedTuple):
+    """The findings of one run that agree in every column that a verdict depends on."""
+
+    run: int
+    kind: str
+    memory: str | None
+    api: str | None
+    function: str | None
+    file: str | None
+    line: int | None
+    library: str | None
+    caller: str | None
+    cut: bool
+    noise: str | None
+    kernel: str | None
+    superseded: bool
+    variety: str | None  # which error, where the kind does not say
+    message: str
+    detail: str | None
+    ids: list[int]
+    bytes: int
+    indirect_bytes: int | None
+    blocks: int
+    most_blocks: int  # in one record
+    times: int
+
+    @property
+    def place(self) -> tuple[str | None, str | None, int | None]:
+        """The site as every tool would spell it."""
+        return self.function and bare(self.function), self.file and base_name(self.file), self.line
+
+
+@dataclass
+class Cause:
+    key: tuple[Any, ...]
+    cells: list[Cell]
+    consequences: list[Cell] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(repr(self.key).encode(errors="replace")).hexdigest()[:10]
+
+    @property
+    def first(self) -> Cell:
+        return self.cells[0]
+
+    @property
+    def is_memory(self) -> bool:
+        return self.first.kind in LEAK_KINDS
+
+    @property
+    def api(self) -> str | None:
+        return _only(cell.api for cell in self.cells)
+
+    @property
+    def library(self) -> str | None:
+        return _only(cell.library for cell in self.cells)
+
+    @property
+    def site(self) -> tuple[str | None, str | None, int | None]:
+        cells = [cell for cell in self.cells if any(cell.place)]
+        return (cells[0].function, cells[0].file, cells[0].line) if _only(c.place for c in cells) else (None,) * 3
+
+    @property
+    def where(self) -> str:
+        """`under cufftPlan1d at fft.cu:21`, or as much of it as is known."""
+        call = f"under {self.api}" if self.api else f"inside {self.library}" if self.library else ""
+        line = f"{'at' if self.site[1] else 'in'} {site(*self.site)}" if any(self.site) else ""
+        return f"{call} {line}".strip() or "at an unknown place"
+
+    @property
+    def kind(self) -> str:
+        kinds = {cell.kind for cell in self.cells}
+        return next((kind for kind in LEAK_KINDS if kind in kinds), self.first.kind)
+
+    def by_place(self) -> list[Cause]:
+        parts = defaultdict(list)
+        for cell in self.cells:
+            parts[cell.api, cell.place].append(cell)
+        return [Cause((*self.key, *key), cells) for key, cells in parts.items()]
+
+
+def _only(values: Iterable[Any]) -> Any:
+    distinct = set(values) - {None}
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def counted_runs(sizes: dict[int, int], tools: dict[int, str], counts: dict[int, int]) -> list[int]:
+    """The runs whose bytes stand for a cause: the longest if there are counts, else all those of one tool.
+
+    Two tools see the same memory, so their bytes are not added.
+    """
+    if counted := [run for run in sizes if run in counts]:
+        return [max(counted, key=lambda run: (counts[run], sizes[run]))]
+    totals: Counter[str] = Counter()
+    for run, size in sizes.items():
+        totals[tools[run]] += size
+    return [run for run in sizes if tools[run] == totals.most_common(1)[0][0]]
+
+
+def cells_of(findings: pd.DataFrame) -> list[Cell]:
+    if findings.empty:
+        return []
+    columns: dict[str, Any] = {name: findings[name].array for name in (*_KEYS, "message", "detail")}
+    codes = [pd.factorize(np.asarray(columns[name], dtype=object if name == "site_line" else None))[0] for name in _KEYS]
+    varieties, variety = _varieties(np.asarray(columns["kind"]), codes[1], np.asarray(columns["message"]))
+    group = np.zeros(len(findings), dtype=np.int64)
+    for part in (*codes, variety):
+        group = pd.factorize(group * (int(part.max()) + 2) + part + 1)[0]
+    order = np.argsort(group, kind="stable")
+    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
+    first = order[starts]
+
+    def numbers(name: str, absent: int = 0) -> Any:
+        return findings[name].to_numpy(dtype=np.int64, na_value=absent)[order]
+
+    blocks, indirect = numbers("blocks"), np.add.reduceat(numbers("indirect_bytes", -1), starts)
+    values = [[known(value) for value in column.take(first).tolist()] for column in columns.values()]
+    values.insert(len(_KEYS), [varieties[code] for code in variety[first]])
+    values += [
+        [ids.tolist() for ids in np.split(numbers("finding_id"), starts[1:])],
+        np.add.reduceat(numbers("bytes"), starts).tolist(),
+        [None if value < 0 else value for value in indirect.tolist()],
+        np.add.reduceat(blocks, starts).tolist(),
+        np.maximum.reduceat(blocks, starts).tolist(),
+        np.add.reduceat(numbers("count", 1), starts).tolist(),
+    ]
+    return [Cell(*row) for row in zip(*values)]
+
+
+def _varieties(kinds: Any, kind_codes: Any, messages: Any) -> tuple[list[str | None], Any]:
+    names: list[str | None] = [None]
+    variety = np.zeros(len(kinds), dtype=np.int64)
+    for code, row in zip(*np.unique(kind_codes, return_index=True)):
+        if kinds[row] in ("api-error", "syscall-param", "device-exception", "other"):
+            rows = kind_codes == code
+            which, distinct = pd.factorize(messages[rows])
+            words = [match[1] if (match := _ERROR.match(text)) else _VARYING.sub("N", text) for text in distinct]
+            codes, uniques = pd.factorize(np.array(words, dtype=object))
+            variety[rows] = len(names) + codes[which]
+            names += uniques.tolist()
+    return names, variety
+
+
+def group(cells: list[Cell]) -> list[Cause]:
+    # A stack unwound through frame pointers loses the call's name; another from the same line may still have it.
+    calls = defaultdict(set)
+    for cell in cells:
+        if cell.api and any(cell.place) and not cell.noise:
+            calls[cell.place, cell.library].add(cell.api)
+    causes: dict[tuple[Any, ...], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        if not cell.api and cell.kind in LEAK_KINDS:
+            cell = cell._replace(api=_only(calls.get((cell.place, cell.library), ())))
+        causes[_key(cell)].append(cell)
+    return [Cause(key, members) for key, members in causes.items()]
+
+
+def _key(cell: Cell) -> tuple[Any, ...]:
+    if cell.noise:
+        return "noise", cell.noise, cell.memory
+    call = cell.api or cell.library
+    if cell.kind not in LEAK_KINDS:
+        return "fault", cell.kind, cell.memory, call, *cell.place, cell.variety
+    if cell.cut and (cell.caller == "vendor" or not cell.api):
+        # Such a stack may be start-up or anything else, so what is lost stays apart from the rest.
+        return "cut", cell.memory, cell.library, cell.kind in LOST
+    return "memory", cell.memory, call, *cell.place, cell.caller

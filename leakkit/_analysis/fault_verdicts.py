@@ -1,0 +1,145 @@
+"""Verdicts for what is not a leak: invalid accesses, races, uninitialised values and failed calls."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from leakkit._analysis.causes import Cause, Cell
+from leakkit._analysis.growth import Runs
+from leakkit._analysis.notices import MORE_FRAMES
+from leakkit._analysis.stacks import Frame, Stacks
+from leakkit._analysis.verdict import Verdict
+from leakkit._knowledge import Knowledge
+from leakkit._names import listed, plural, site
+
+# After one of these, every call in the context returns it. 4 and 77 are the numbers before CUDA 10.1.
+_STICKY = re.compile(r"error (?:700|710|71[4-9])\b|cudaError(?:LaunchFailure|IllegalAddress|MisalignedAddress)")
+_STOPS_KERNEL = ("invalid-read", "invalid-write", "invalid-free", "device-exception", "barrier-error", "other")
+_PLACE = re.compile(r"(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+|\(0x[^)]*\)| in block \([^)]*\) ?:")
+_ROLES = {"allocated": "allocated", "freed": "freed", "origin": "created", "conflict": "The other access is"}
+_ACCESS = "Check the index, the size and the lifetime of the memory used here."
+_KINDS = {
+    "invalid-read": ("Invalid read", _ACCESS),
+    "invalid-write": ("Invalid write", _ACCESS),
+    "invalid-host-access": ("Invalid copy or set", "Check the pointer and the size given to this call."),
+    "invalid-free": ("Invalid free", "Free each block once, through the pointer that the allocation returned."),
+    "mismatched-free": ("Mismatched free", "Pair malloc with free, new with delete, and new[] with delete[]."),
+    "uninitialised-value": ("Uninitialised value", "Set the value before it is used."),
+    "syscall-param": ("Bad system call argument", "Set every byte that is passed, padding included, and check the size."),
+    "use-after-free": ("Use after free", "Make the freeing stream wait for the use: cudaEventRecord, then cudaStreamWaitEvent."),
+    "use-before-alloc": ("Use before allocation", "Make the using stream wait for the allocation: cudaEventRecord, then cudaStreamWaitEvent."),
+    "race": ("Race", "Put __syncthreads() or __syncwarp() between the two accesses, or make them atomic."),
+    "barrier-error": ("Barrier error", "Make every thread that the barrier or its mask names reach it, and no other."),
+    "api-error": ("Failed call", "Check the arguments and the result of this call."),
+    "overlap": ("Overlapping copy", "Use memmove, or keep source and destination apart."),
+    "unclosed-fd": ("File left open", "Close it on every path."),
+    "unused-memory": ("Unused memory", "If the program never needs it, allocate less."),
+}  # fmt: skip
+
+
+def attach_consequences(causes: list[Cause]) -> tuple[list[Cause], set[int]]:
+    """Move failed calls that only follow from a kernel's fault to that fault. Also returns the runs with such a fault."""
+    faults: dict[int, list[tuple[int, Cause]]] = {}
+    for cause in causes:
+        for cell in cause.cells:
+            if cell.memory == "device" and cell.kind in _STOPS_KERNEL and not cell.noise:
+                faults.setdefault(cell.run, []).append((cell.ids[0], cause))
+    broken = {run for run, found in faults.items() if any(cause.kind != "barrier-error" for _, cause in found)}
+    for cause in causes:
+        own = []
+        for cell in cause.cells:
+            sticky = cell.kind == "api-error" and _STICKY.search(cell.message)
+            earlier = [each for each in faults.get(cell.run, ()) if sticky and each[0] < cell.ids[0]]
+            (max(earlier, key=lambda each: each[0])[1].consequences if earlier else own).append(cell)
+            if sticky:
+                broken.add(cell.run)
+        cause.cells = own
+    return [cause for cause in causes if cause.cells], broken
+
+
+@dataclass
+class FaultJudge:
+    knowledge: Knowledge
+    runs: Runs
+    stacks: Stacks
+
+    def __call__(self, cause: Cause) -> Verdict:
+        cell, times = cause.first, sum(cell.times for cell in cause.cells)
+        name, advice = _KINDS.get(cell.kind, (cell.kind.replace("-", " ").capitalize(), "Read the stack, and mend the call."))
+        stacks = self.stacks.of(cell.ids[0])
+        owner = self._owner(cause, stacks)
+        repeats = f", {times:,} times" if times > 1 else ""
+        where = f"in kernel {cell.kernel} " * bool(cell.kernel) + (cause.where if cause.site[1] or not cell.kernel else "")
+        if cell.kind == "api-error":
+            name, where = cell.variety or name, cause.where.removeprefix(f"under {cause.api}") if cause.api and cause.api in cell.message else cause.where
+        reason = f"{_headline(cell)} {where.strip()}".strip() + f"{repeats}."
+        if rule := self.knowledge.rule(cell.noise):
+            owner = "vendor" if rule.verdict == "artifact" and owner != "third-party" else owner
+            return Verdict(rule.verdict, owner, rule.name, f"{reason} {rule.reason}", rule.advice or "Nothing to do.")
+        reason = " ".join(filter(None, [reason, _detail(cell), *_related(stacks), _consequences(cause)]))
+        place = f"{'at' if cause.site[1] else 'in'} {site(*cause.site)}" if any(cause.site) else ""
+        title = " ".join(filter(None, [name, f"in {call}" if (call := cause.api or cause.library) else "", place]))
+        return Verdict("suspect" if cell.kind == "unused-memory" else "error", owner, title, reason, self._advice(cause, owner, advice, stacks))
+
+    def _owner(self, cause: Cause, stacks: list[tuple[str, list[Frame]]]) -> str:
+        cell = cause.first
+        if cell.caller in ("third-party", "vendor"):
+            return "unknown" if cell.cut and cell.caller == "vendor" else cell.caller
+        if cause.library is None:
+            return "user" if cell.caller == "user" else "unknown"
+        # These report the caller's mistake, wherever the stack happens to end.
+        host_call = cell.kind == "api-error" or (cell.memory == "device" and not cell.kernel)
+        if (host_call and cell.caller == "user") or any(_maker(frames) == "user" for _, frames in stacks[1:] if _ != "launched"):
+            return "user"
+        origin = next((each.origin for each in self.knowledge.libraries if each.name == cause.library), None)
+        return "third-party" if origin == "third-party" and cell.caller != "user" else "unknown"
+
+    def _advice(self, cause: Cause, owner: str, advice: str, stacks: list[tuple[str, list[Frame]]]) -> str:
+        cell, tool = cause.first, self.runs.tools[cause.first.run]
+        if cell.kind == "api-error" and _STICKY.search(cell.message):
+            return "An earlier kernel failed, and this call only reports it. Find it with compute-sanitizer --tool memcheck."
+        if owner != "user" and cause.library:
+            advice = f"It happens inside {cause.library}, which may only be using what it was given. Check the call's pointers and sizes before you report it."
+        if cell.cut and not cell.kernel:
+            advice += f" Record again with {MORE_FRAMES[tool]} to see the caller."
+        elif cell.caller == "user" and not cause.site[2]:
+            advice += f" Build with {'-lineinfo' if cell.kernel else '-g'} to see the line."
+        if "uninitialised" in cell.message and tool == "valgrind" and all(role != "origin" for role, _ in stacks):
+            advice += " --track-origins=yes shows where it comes from."
+        return advice
+
+
+def _maker(frames: list[Frame]) -> str | None:
+    return next((frame.origin for frame in frames if frame.origin != "system"), None)
+
+
+def _headline(cell: Cell) -> str:
+    if cell.message.count("Race reported") or cell.message == "Race condition":
+        return "Threads race on shared memory"
+    text = _PLACE.sub("", cell.message[:400]).removeprefix("Error: ").rstrip(". ")
+    return text[:1].upper() + text[1:]
+
+
+def _detail(cell: Cell) -> str | None:
+    if not cell.detail or cell.detail in cell.message:
+        return None
+    return f"{cell.detail.rstrip('.')}." if cell.detail[0].isupper() else f"The address is {cell.detail.rstrip('.')}."
+
+
+def _related(stacks: list[tuple[str, list[Frame]]]) -> list[str]:
+    places = {}
+    for role, frames in stacks[1:]:
+        frame = next((frame for frame in frames if frame.origin == "user" and frame.file), None)
+        if frame and role in _ROLES:
+            places.setdefault(role, f"{_ROLES[role]} at {site(*frame[:3])}")
+    conflict = places.pop("conflict", None)
+    return [f"{conflict}."] * bool(conflict) + [f"It was {listed(list(places.values())[::-1])}." for _ in range(bool(places))]
+
+
+def _consequences(cause: Cause) -> str | None:
+    if not cause.consequences:
+        return None
+    count = sum(len(cell.ids) for cell in cause.consequences)
+    calls = list(dict.fromkeys(cell.api for cell in cause.consequences if cell.api))[:4]
+    return f"As a consequence, {plural(count, 'later call')} failed" + (f" ({', '.join(calls)})." if calls else ".")

@@ -1,0 +1,221 @@
+"""Is memory that is left at exit a leak? Growth decides where there are counts; elsewhere the rules are cautious."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+
+from leakkit._analysis.causes import LOST, Cause, Cell, counted_runs
+from leakkit._analysis.growth import Growth, Runs
+from leakkit._analysis.ownership import Owners, Ownership
+from leakkit._analysis.verdict import Verdict
+from leakkit._knowledge import Knowledge, Noise
+from leakkit._names import base_name, listed, plural, site, size
+
+# From one run, repetition is all there is to go by. A released handle leaves a few single blocks behind; a held one
+# leaves dozens, and one in each of its records for every call.
+_MANY_UNDER_ACQUIRE = 8
+_MANY_OF_USERS = 8
+_MANY_OF_LIBRARYS = 64
+_MANY_LOST = 16
+_NOTHING = "Nothing to do."
+
+
+def counted_cells(cause: Cause, runs: Runs) -> list[Cell]:
+    sizes: Counter[int] = Counter()
+    for cell in cause.cells:
+        sizes[cell.run] += cell.bytes
+    growth = runs.growth(cause) if runs.series else None
+    counts = {run: runs.counts[run] for run in growth.series.runs} if growth else runs.counts
+    chosen = set(counted_runs(sizes, runs.tools, counts))
+    return [cell for cell in cause.cells if cell.run in chosen]
+
+
+@dataclass
+class MemoryJudge:
+    knowledge: Knowledge
+    runs: Runs
+    owners: Owners
+    faulted: set[int]  # runs in which a kernel fault made every later call fail
+
+    def __call__(self, cause: Cause) -> Verdict:
+        growth, own = self.runs.growth(cause), self.owners.of(cause)
+        rule = self.knowledge.rule(cause.first.noise)
+        cells = counted_cells(cause, self.runs)
+        amount = f"{size(sum(cell.bytes for cell in cells))} of {cause.first.memory} memory"
+        amount += f" in {plural(sum(cell.blocks for cell in cells), 'block')}"
+        if (processes := len({cell.run for cell in cells})) > 1:
+            amount += f", over {processes:,} runs,"
+        title = " ".join(filter(None, [cause.api or cause.library, _at(cause)])) or "Memory from an unknown place"
+        if cause.key[0] == "cut":
+            title = f"{cause.library or 'Memory'}, stack cut short"
+        elif not cause.api and not cause.library and any(cause.site):
+            title = f"Allocation {_at(cause)}"
+        if rule and not self.overrides(cause, growth):
+            return self._noise(cause, rule, growth, amount)
+        verdict, reason, advice = self._decide(cause, growth, own, amount)
+        if verdict == "one-time":
+            owner = "vendor" if own.owner == "user" and self._is_leftover(cause) else own.owner
+            return Verdict(verdict, owner, title, reason, advice or _NOTHING, growth=growth)
+        remark, hint = self._bookkeeping(cause)
+        reason = " ".join(filter(None, [reason, own.why, remark]))
+        advice = " ".join(filter(None, [advice, own.advice if own.release or not advice or own.owner == "unknown" else "", hint]))
+        follows = own.follows or all(cell.kind == "indirectly-lost" for cell in cause.cells)
+        return Verdict(verdict, own.owner, title, reason, advice, own.release, growth, follows)
+
+    @staticmethod
+    def overrides(cause: Cause, growth: Growth | None) -> bool:
+        """Whether growth sets a noise rule aside. Start-up varies a little from run to run, so a slight rise does not."""
+        if growth is None or growth.shape not in ("steady", "slowing", "falling"):
+            return False
+        return not growth.series.hides_reachable or any(cell.kind in LOST for cell in cause.cells)
+
+    def _noise(self, cause: Cause, rule: Noise, growth: Growth | None, amount: str) -> Verdict:
+        origin = self.owners.origin(cause)
+        framework = any(cell.caller == "third-party" for cell in cause.cells) and bool(rule.libraries)
+        owner = "third-party" if framework or origin != "vendor" else "vendor"
+        if origin is None:
+            owner = "user" if all(cell.caller == "user" for cell in cause.cells) and not rule.functions else "third-party"
+        shown = f" It does not grow steadily over {_counts(growth)} iterations." if growth else ""
+        reason = f"{amount.removesuffix(',')}. {rule.reason}{shown}"
+        advice = (rule.advice if not growth else "") or _NOTHING
+        return Verdict(rule.verdict, owner, rule.name, reason, advice, growth=growth)
+
+    def _decide(self, cause: Cause, growth: Growth | None, own: Ownership, amount: str) -> tuple[str, str, str]:
+        """(verdict, reason, advice that goes before the owner's)."""
+        live = [cell for cell in cause.cells if not cell.superseded]
+        lost = [cell for cell in live if cell.kind in LOST]
+        if not live:
+            return "one-time", f"A leak search during the run listed memory {cause.where}, and the last one did not.", ""
+        if lost and all(cell.kind == "leaked" and cell.run in self.faulted for cell in lost):
+            reason = f"{amount} {cause.where} was never freed, but a kernel fault had made every later call fail."
+            return "suspect", reason, "Mend the fault, then run again."
+        if growth and growth.shape == "steady" and (lost or not growth.series.hides_reachable):
+            return "leak", self._grows(cause, growth), ""
+        # A library's state for a call that the user made is not the user's loss unless the user holds the handle.
+        if lost and (own.owner == "user" or (own.release and not own.follows and not growth)):
+            return "leak", self._lost(cause, amount) + _beside(growth), ""
+        if growth and growth.shape in ("flat", "levels"):
+            return "one-time", f"{amount} {cause.where}. {_no_growth(growth)}", ""
+        if growth:
+            return "suspect", _unclear(cause, growth), self._next_run(cause, growth)
+        unjudged = " The runs differ in tool, flags or completeness, so growth was not judged." * (
+            len(set(self.runs.counts.values())) > 1
+        )
+        if lost and (cause.key[0] != "cut" or sum(cell.blocks for cell in lost) >= _MANY_LOST):
+            return "leak", self._lost(cause, amount) + unjudged, ""
+        if lost:
+            return "suspect", f"{self._lost(cause, amount)} It may be a part of start-up.{unjudged}", self._next_run(cause)
+        held = f"{amount} {cause.where} is still allocated at exit"
+        if doubt := self._doubt(cause, live):
+            return "suspect", f"{held}. {doubt}{unjudged}", self._next_run(cause)
+        reason = f"{held}. So few blocks look like one-time set-up, though only growth can prove it.{unjudged}"
+        return "one-time", reason, "Nothing to do, unless memory rises while the program runs."
+
+    def _doubt(self, cause: Cause, cells: list[Cell]) -> str | None:
+        blocks: Counter[int] = Counter()
+        for cell in cells:
+            blocks[cell.run] += cell.blocks
+        total, most = max(blocks.values()), max(cell.most_blocks for cell in cells)
+        if cause.key[0] == "cut":
+            return "It may be start-up or a leak." if total >= _MANY_UNDER_ACQUIRE else None
+        if self.knowledge.acquired_by(cause.api):
+            many = most > 1 or total >= _MANY_UNDER_ACQUIRE
+            return "That is how a missed release looks, and also a cache; one run cannot tell which." if many else None
+        if cause.library is None and any(cell.kind == "possibly-lost" for cell in cells):
+            return "Only pointers into the middle of it remain, as with a lost block, some containers, or a thread never joined."
+        many = total >= _MANY_OF_USERS if cause.library is None else most >= _MANY_OF_LIBRARYS
+        return "So many blocks may be a container that only grows, or a cache; one run cannot tell which." if many else None
+
+    def _is_leftover(self, cause: Cause) -> bool:
+        """A few blocks that the library keeps for itself, as against handles that the user keeps."""
+        return self.owners.origin(cause) == "vendor" and not self._doubt(cause, cause.cells)
+
+    def _lost(self, cause: Cause, amount: str) -> str:
+        cells = counted_cells(cause, self.runs)
+        total, lost = sum(cell.bytes for cell in cells), sum(cell.bytes for cell in cells if cell.kind in LOST)
+        if cause.kind == "leaked":
+            return f"{amount} {cause.where} was never freed."
+        if cause.kind == "indirectly-lost":
+            return f"{amount} {cause.where} is lost: only other lost blocks point to it."
+        text = f"{amount} {cause.where} is lost." if lost == total else f"Of {amount} {cause.where}, {size(lost)} is lost."
+        indirect = sum(cell.indirect_bytes or 0 for cell in cells)
+        if indirect and not any(cell.kind == "indirectly-lost" for cell in cells):
+            text += f" It points to {size(indirect)} more."
+        return text
+
+    def _grows(self, cause: Cause, growth: Growth) -> str:
+        rate, last = growth.rate or 0, growth.points[-1]
+        text = f"{str(cause.first.memory).capitalize()} memory grows by {size(rate)} per iteration {cause.where}"
+        text += f", over {_counts(growth)} iterations."
+        if (fixed := last.bytes - rate * last.iterations) > last.bytes / 2:
+            text += f" Another {size(fixed)} there is set-up, and does not grow."
+        if len(growth.points) == 2 and not any(cell.kind in LOST for cell in cause.cells):
+            text += " Two counts cannot tell a leak from a cache that is still filling; a third can."
+        return text
+
+    def _bookkeeping(self, cause: Cause) -> tuple[str, str]:
+        pair = self.knowledge.acquired_by(cause.api)
+        host_tool = all(self.runs.tools[cell.run] in ("valgrind", "asan") for cell in cause.cells)
+        if not (pair and host_tool) or str(cause.api).startswith(("cudla", "NvSci", "nvrtc")):
+            return "", ""
+        kind = "pinned" if pair.block == "host" else "device"
+        return (
+            f"This is only the host's bookkeeping; {kind} memory behind it is not counted.",
+            f"For its {kind} size, run compute-sanitizer --leak-check full, or sample nvidia-smi.",
+        )
+
+    def _next_run(self, cause: Cause, growth: Growth | None = None) -> str:
+        run = cause.first.run
+        if growth and growth.shape == "falling":
+            return "Check which count goes with which log, and that the runs differ in nothing else."
+        counts = [point.iterations for point in growth.points] if growth else [2, 8]
+        counts = [*counts[-2:], counts[-1] * 4]
+        words = (self.runs.commands[run] or "./app").split()
+        count = str(self.runs.counts.get(run))
+        if words[1:].count(count) == 1:
+            command, meaning = " ".join("{n}" if word == count else shlex.quote(word) for word in words), ""
+        else:
+            command, meaning = f"{shlex.quote(words[0])}{' ...' * (len(words) > 2)} {{n}}", " ({n} is how often the work repeats)"
+        tool = self.runs.tools[run].replace("cuda-memcheck", "compute-sanitizer")
+        return f"To find out, run: leakkit record --tool {tool} --iterations {','.join(map(str, counts))} -- {command}{meaning}."
+
+
+def _at(cause: Cause) -> str:
+    return f"{'at' if cause.site[1] else 'in'} {site(*cause.site)}" if any(cause.site) else ""
+
+
+def _counts(growth: Growth) -> str:
+    return listed([f"{point.iterations:,}" for point in growth.points])
+
+
+def _sizes(growth: Growth) -> str:
+    return ", ".join(f"{size(each.bytes)} at {each.iterations:,} ({base_name(each.source)})" for each in growth.points)
+
+
+def _no_growth(growth: Growth) -> str:
+    if growth.shape == "levels":
+        return f"It rises and then levels off over {_counts(growth)} iterations, as a cache does."
+    return f"It does not grow over {_counts(growth)} iterations."
+
+
+def _beside(growth: Growth | None) -> str:
+    if not growth:
+        return ""
+    if growth.shape == "falling":
+        return f" It falls as the count rises: {_sizes(growth)}. Are counts and logs paired rightly?"
+    return " It does not grow steadily with the count."
+
+
+def _unclear(cause: Cause, growth: Growth) -> str:
+    subject = f"{str(cause.first.memory).capitalize()} memory {cause.where}"
+    (n0, bytes0, *_), (n1, bytes1, *_) = growth.points[-2:]
+    if growth.shape == "falling":
+        return f"{subject} falls as the count rises: {_sizes(growth)}. Are counts and logs paired rightly?"
+    rise = f"{subject} rises by {size(bytes1 - bytes0)} from {n0:,} to {n1:,} iterations"
+    if growth.series.hides_reachable:
+        return f"{rise}, but these logs hide reachable blocks, and a block can be listed in one run and hidden in the next."
+    if growth.shape == "slowing":
+        return f"{rise}, more slowly than before. It may be a cache that is nearly full, or a small leak beside one."
+    return f"{rise}, which is less than a block each. It may be a one-off, or a slow leak."

@@ -1,0 +1,108 @@
+"""Whose memory it is. The library that called malloc does not settle that; who must release it does."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leakkit._analysis.causes import Cause
+from leakkit._analysis.notices import MORE_FRAMES
+from leakkit._knowledge import Knowledge, Pair
+
+
+
+class Ownership(NamedTuple):
+    owner: str
+    advice: str
+    why: str = ""  # a sentence for the reason
+    release: str | None = None
+    follows: bool = False
+
+
+@dataclass
+class Owners:
+    knowledge: Knowledge
+    released: frozenset[str]
+    tools: dict[int, str]
+    handles: list[Cause]  # the acquiring calls whose memory leaks, or may
+
+    def of(self, cause: Cause) -> Ownership:
+        cell, origin = cause.first, self.origin(cause)
+        more = f"Record again with {MORE_FRAMES[self.tools[cell.run]]} to see whose it is."
+        if cause.key[0] == "cut" and origin != "third-party":
+            return Ownership("unknown", more, "The stack ends before it shows who made the call.")
+        if cell.caller == "third-party":
+            return Ownership(
+                "third-party",
+                "Check that you release the framework's objects made here; if you do, report it to the framework's project.",
+                "A framework made this call, not your code.",
+            )
+        if origin == "vendor":
+            pair = self.knowledge.acquired_by(cause.api) if cell.caller != "vendor" else None
+            return self._acquired(cause, pair, more) if pair else self._used(cause) or self._unpaired(cause, more)
+        if origin == "third-party":
+            advice = f"Check whether this call into {cause.library} hands you something to free; if not, report it there."
+            return Ownership("unknown" if cause.library == "installed package" else "third-party", advice)
+        if cell.caller != "user":
+            return Ownership("unknown", more if cell.cut else "No frame of yours is in this stack.")
+        if cell.kind == "leaked":
+            return Ownership("user", "Free each allocation before the program ends.")
+        line = "" if cause.site[2] else " Build with -g to see the line."
+        return Ownership("user", f"Free what is allocated here on every path, or give it an owner that does.{line}")
+
+    def origin(self, cause: Cause) -> str | None:
+        names = {cell.library for cell in cause.cells}
+        return next((each.origin for each in self.knowledge.libraries if each.name in names), None)
+
+    def _stated(self, cause: Cause, releases: list[str]) -> bool:
+        return cause.id in self.released or not self.released.isdisjoint(releases)
+
+    def _acquired(self, cause: Cause, pair: Pair, more: str) -> Ownership:
+        releases = pair.releases(str(cause.api))
+        call, stated = releases[0], self._stated(cause, releases)
+        if pair.block and any(cell.kind == "leaked" for cell in cause.cells):
+            why = f"The very block that {cause.api} returned is still allocated, so {call} was missed for it." * stated
+            return Ownership("user" if cause.first.caller else "unknown", f"Call {call} for each allocation, on every path.", why)
+        if stated:
+            return _on_statement(call)
+        advice = f"Call {call} for each {cause.api}; if you already do, pass released=['{call}']."
+        if cause.first.caller is None:
+            return Ownership("unknown", f"{advice} {more}", "The stack ends before it shows who made the call.", call)
+        return Ownership("user", advice, release=call)
+
+    def _used(self, cause: Cause) -> Ownership | None:
+        """Memory that a library took late, for a handle made earlier."""
+        pairs = self.knowledge.used_by(cause.api)
+        for handle in self.handles:
+            pair = self.knowledge.acquired_by(handle.api)
+            unnamed = not cause.api and cause.library == handle.library and pair and pair.uses
+            if pair and (pair in pairs or unnamed) and (owner := self.of(handle)).owner != "third-party":
+                why = f"It probably belongs to the handle from {handle.api} {handle.where.partition(str(handle.api))[2].strip()}"
+                if owner.owner == "vendor" or cause.id in self.released:
+                    return _on_statement(pair.releases(str(handle.api))[0])._replace(follows=True)
+                return owner._replace(why=f"{why.strip()}, which is not released either.", follows=True)
+        if cause.first.memory != "device":
+            return None
+        if not pairs:
+            unnamed_malloc = not cause.api and cause.library in ("CUDA runtime", "CUDA driver") and cause.first.caller == "user"
+            return Ownership("user", "Free each allocation before the program ends.") if unnamed_malloc else None
+        call = pairs[0].release[0]
+        if self._stated(cause, list(pairs[0].release)):
+            return _on_statement(call)
+        advice = f"Call {call} on that handle; if you already do, pass released=['{call}']."
+        return Ownership("user", advice, "Device memory under such a call belongs to the handle that it works on.", call)
+
+    def _unpaired(self, cause: Cause, more: str) -> Ownership:
+        cell = cause.first
+        if (cell.cut and cause.library == "CUDA driver") or (not cause.api and cell.caller == "user"):
+            return Ownership("unknown", more, "The stack does not show which call this is.")
+        if cell.memory == "device":
+            advice = "See whether this call hands you something to release, or loads something that stays until exit."
+            return Ownership("unknown", advice)
+        why = f"{cause.api} hands the caller nothing to release." if cause.api else "It is on a thread of NVIDIA's own."
+        releases = [pair.release[0] for pair in self.knowledge.used_by(cause.api)]
+        check = f"Check that you call {releases[0]} on its handle. Then report" if releases else "Report"
+        return Ownership("vendor", f"{check} it to NVIDIA with leakkit.report, with runs at three counts.", why)
+
+
+def _on_statement(call: str) -> Ownership:
+    advice = "Report it to NVIDIA with leakkit.report, with runs at three counts and a program that shows the release."
+    return Ownership("vendor", advice, f"It is NVIDIA's on your statement that you call {call}.", call)

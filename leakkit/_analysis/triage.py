@@ -1,0 +1,174 @@
+"""`triage`: one row per cause, worst first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leakkit._analysis.causes import Cause, cells_of, group
+from leakkit._analysis.fault_verdicts import FaultJudge, attach_consequences
+from leakkit._analysis.growth import Iterations, Runs
+from leakkit._analysis.memory_verdicts import MemoryJudge, counted_cells
+from leakkit._analysis.notices import LEAK_CHECK
+from leakkit._analysis.ownership import Owners
+from leakkit._analysis.stacks import Stacks
+from leakkit._analysis.tables import TEXT, from_rows, require
+from leakkit._analysis.verdict import ALARMS, OWNERS, VERDICTS, Verdict
+from leakkit._errors import LeakkitError
+from leakkit._knowledge import Knowledge, as_tuple, matches
+from leakkit._logs import Logs
+from leakkit._names import api_name, known, plural, size
+
+NAMING = {
+    **dict.fromkeys(("cause_id", "verdict", "owner", "title", "memory", "kind", "api", "site_function", "site_file"), TEXT),
+    "site_line": "Int64",
+}
+COLUMNS = {
+    **NAMING,
+    **dict.fromkeys(("bytes", "indirect_bytes", "blocks"), "Int64"),
+    "bytes_per_iteration": "Float64",
+    **dict.fromkeys(("findings", "consequences"), "int64"),
+    "count": "Int64",
+    **dict.fromkeys(("reason", "advice", "release", "rule", "library", "kernel", "tool", "label"), TEXT),
+    **dict.fromkeys(("growth", "finding_ids"), "object"),
+}
+_CAUSE_ID = re.compile(r"[0-9a-f]{10}")
+
+
+def triage(logs: Logs, iterations: Iterations = None, released: Iterable[str] = ()) -> pd.DataFrame:
+    """One row per cause, worst first, with its verdict, owner, call, line, reason and advice.
+
+    iterations: how often each run did its work, as {source: count} or one count for each source that `load` was given.
+        A folder from `record` knows its counts already.
+    released: release calls that you state you make, such as "cufftDestroy", or cause ids. Their memory is NVIDIA's.
+
+    Every finding is in exactly one row. docs/api.md lists the columns.
+    """
+    require_logs(logs, "triage")
+    runs, knowledge = Runs(logs, iterations), logs._knowledge
+    causes, faulted = attach_consequences(group(cells_of(logs.findings)))
+    owners = Owners(knowledge, _statements(released, knowledge), runs.tools, [])
+    memory = MemoryJudge(knowledge, runs, owners, faulted)
+    held = [part for cause in causes if cause.is_memory for part in _apart(cause, memory)]
+    handles = [cause for cause in held if cause.key[0] == "memory" and knowledge.acquired_by(cause.api)]
+    owners.handles += [cause for cause in handles if memory(cause).verdict in ALARMS]
+    judged = [(cause, memory(cause)) for cause in held]
+    if faults := [cause for cause in causes if not cause.is_memory]:
+        judge = FaultJudge(knowledge, runs, Stacks(logs.frames))
+        judged += [(cause, judge(cause)) for cause in faults]
+    labels = dict(zip(runs.tools, map(known, logs.runs["label"].tolist())))
+    rows = [_row(cause, verdict, runs, labels) for cause, verdict in judged]
+    rows += _unlisted(logs, runs, judged)
+    table = from_rows(sorted(rows, key=_rank), COLUMNS)
+    table.attrs["notices"] = [(runs.tools[run], sorted(codes)) for run, codes in runs.notices.items()]
+    return table
+
+
+def require_logs(logs: object, function: str) -> None:
+    if not isinstance(logs, Logs):
+        raise LeakkitError(f"{function}() takes what leakkit.load returns, not a {type(logs).__name__}.")
+
+
+def choose(table: pd.DataFrame, causes: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
+    """The rows that the user picked, given as rows or as cause ids."""
+    if isinstance(causes, pd.DataFrame):
+        require(causes, ["cause_id"], "causes=", "leakkit.triage")
+    ids = as_tuple(causes["cause_id"] if isinstance(causes, pd.DataFrame) else causes)
+    if unknown := sorted(set(ids) - set(table["cause_id"])):
+        raise LeakkitError(f"These logs have no cause {unknown[0]}. Take the ids from leakkit.triage, with the same counts.")
+    return table[table["cause_id"].isin(ids)]
+
+
+def _statements(released: Iterable[str], knowledge: Knowledge) -> frozenset[str]:
+    names = frozenset(map(api_name, as_tuple(released)))
+    for name in sorted(names):
+        if not _CAUSE_ID.fullmatch(name) and not any(matches(pair.release, name) for pair in knowledge.pairs):
+            pair = knowledge.acquired_by(name)
+            hint = f"Did you mean {pair.releases(name)[0]}?" if pair else "Give one such as cufftDestroy, or a cause_id."
+            raise LeakkitError(f"released: {name} is not a release call that leakkit knows. {hint}")
+    return names
+
+
+def _apart(cause: Cause, judge: MemoryJudge) -> list[Cause]:
+    """Noise is one row, but the part of it that grows is a cause of its own, with its call and line."""
+    if cause.key[0] != "noise" or not judge.overrides(cause, judge.runs.growth(cause)):
+        return [cause]
+    growing = [part for part in cause.by_place() if judge.overrides(part, judge.runs.growth(part))]
+    taken = {cell.ids[0] for part in growing for cell in part.cells}
+    rest = [cell for cell in cause.cells if cell.ids[0] not in taken]
+    return growing + [Cause(cause.key, rest)] * bool(rest)
+
+
+def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | None]) -> dict[str, Any]:
+    ids = sorted(each for cell in (*cause.cells, *cause.consequences) for each in cell.ids)
+    cells = [cell for cell in counted_cells(cause, runs) if not cell.superseded]
+    row = {
+        **vars(verdict),
+        **dict(zip(("site_function", "site_file", "site_line"), cause.site)),
+        "cause_id": cause.id,
+        "memory": cause.first.memory,
+        "kind": cause.kind,
+        "api": cause.api,
+        "library": cause.library,
+        "kernel": cause.first.kernel,
+        "rule": cause.first.noise if verdict.title == cause.first.noise else None,
+        "tool": runs.tools[(cells or cause.cells)[0].run],
+        "label": "; ".join(dict.fromkeys(filter(None, (labels[cell.run] for cell in cause.cells)))) or None,
+        "findings": len(ids),
+        "consequences": sum(len(cell.ids) for cell in cause.consequences),
+        "finding_ids": ids,
+        "growth": [(p.iterations, p.bytes, p.source) for p in verdict.growth.points] if verdict.growth else [],
+    }
+    if not cause.is_memory:
+        return row | {"count": sum(cell.times for cell in cells)}
+    if cells:
+        indirect = [cell.indirect_bytes for cell in cells if cell.indirect_bytes is not None]
+        row |= {"bytes": sum(cell.bytes for cell in cells), "blocks": sum(cell.blocks for cell in cells)}
+        row["indirect_bytes"] = sum(indirect) if indirect else None
+    if verdict.growth:
+        last = verdict.growth.points[-1]
+        row |= {"bytes_per_iteration": verdict.growth.rate, "bytes": last.bytes, "blocks": last.blocks}
+    return row
+
+
+def _unlisted(logs: Logs, runs: Runs, judged: list[tuple[Cause, Verdict]]) -> Iterator[dict[str, Any]]:
+    """A summary that counts what no record shows must not read as a clean run."""
+    doubtful = {run for run, codes in runs.notices.items() if codes & {"totals-differ", "no-leak-check", "unprinted"}}
+    leaking = {cell.run for cause, verdict in judged if verdict.verdict == "leak" for cell in cause.cells}
+    failing = {cell.run for cause, verdict in judged if verdict.verdict == "error" for cell in cause.cells}
+    for run in logs.runs[logs.runs["run_id"].isin(doubtful - leaking)].to_dict("records") if doubtful else ():
+        index, tool, codes = run["run_id"], run["tool"], runs.notices[run["run_id"]]
+        cells = [cell for cause, _ in judged for cell in cause.cells if cell.run == index]
+        lost = (known(run["definitely_lost_bytes"]) or known(run["leaked_bytes"]) or 0) - sum(
+            cell.bytes for cell in cells if cell.kind == "definitely-lost" or (cell.kind != "possibly-lost" and tool != "valgrind")
+        )
+        errors = (known(run["contexts"]) or known(run["errors"]) or 0) - sum(len(cell.ids) for cell in cells)
+        if lost > 0:
+            reason = f"The tool's summary counts {size(lost)} as lost, and no record in the log shows where."
+        elif index not in failing and ("unprinted" in codes or (errors > 0 and "totals-differ" in codes)):
+            reason = f"The tool found {plural(errors, 'error') if errors > 0 else 'more'} that the log does not show."
+        else:
+            continue
+        mend = "--print-limit 0" if "unprinted" in codes and tool == "compute-sanitizer" else LEAK_CHECK[tool]
+        yield {
+            **vars(Verdict("suspect", "unknown", "Counted, but not listed", reason, f"Load the whole log of a run with {mend}.")),
+            **{"cause_id": Cause(("unlisted",), []).id, "tool": tool, "label": known(run["label"])},
+            **{"findings": 0, "consequences": 0, "finding_ids": [], "growth": []},
+        }
+        return
+
+
+def _rank(row: dict[str, Any]) -> tuple[Any, ...]:
+    alarm = row["verdict"] in ALARMS
+    return (
+        VERDICTS.index(row["verdict"]),
+        alarm and row["follows"],
+        OWNERS.index(row["owner"]) if alarm else 0,
+        -(row.get("bytes_per_iteration") or 0) if alarm else 0,
+        -(row.get("bytes") or 0),
+        min(row["finding_ids"], default=np.inf),
+    )
