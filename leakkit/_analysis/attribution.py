@@ -13,7 +13,8 @@ from leakkit._reading.records import LEAK_KINDS, Place, Shape
 _ROOTS = {
     "main", "(below main)", "_start", "start_thread", "thread_start", "clone", "clone3", "__clone", "__clone3",
     "__libc_start_main", "__libc_start_call_main", "_dl_init", "_dl_start_user", "_dl_fini", "Py_BytesMain",
-    "RtlUserThreadStart", "BaseThreadInitThunk", "asan_thread_start",
+    "RtlUserThreadStart", "BaseThreadInitThunk", "asan_thread_start", "ncclAsyncJobMain", "ncclProxyService",
+    "ncclProxyProgress",
 }  # fmt: skip
 _RUNTIME = ("CUDA runtime", "CUDA driver", "CUDA headers")
 
@@ -57,9 +58,11 @@ class Attributor:
         self._trace(launch or main, result)
         if launch:
             self._enter_kernel(main, result)
-        # Memory or a value that came from the user's code is not a library's quirk.
-        if any(self._is_users(stack) for stack in stacks if stack.role == "origin"):
-            result.rules = ()
+        # A value that came from the user's code is not a library's quirk.
+        made = (lib.origin for stack in stacks if stack.role == "origin" for lib in stack.libraries)
+        origin = next((origin for origin in made if origin != "system"), "")
+        if origin or any(rule.origin for rule in result.rules):
+            result.rules = tuple(rule for rule in result.rules if origin != "user" and rule.origin in ("", origin))
         return result
 
     def _site(self, stack: Stack) -> int:
@@ -67,9 +70,6 @@ class Attributor:
         own = [index for index, library in enumerate(stack.libraries) if library.origin == "user"]
         past = (i for i in own if not matches(self._wrappers, bare(stack.places[i].function or "?")))
         return next(past, own[-1] if own else len(stack.places))
-
-    def _is_users(self, stack: Stack) -> bool:
-        return next((lib.origin for lib in stack.libraries if lib.origin != "system"), None) == "user"
 
     def _trace(self, stack: Stack, result: Attribution) -> None:
         end = self._site(stack)
@@ -83,7 +83,7 @@ class Attributor:
         solid = [i for i in foreign if not libraries[i].glue]
         vendor = [i for i in solid if libraries[i].origin == "vendor"]
         entry = next((i for i in reversed(foreign) if self._is_entry(stack, i, names)), None)
-        if entry is not None:
+        if entry is not None and names[entry] not in _ROOTS:
             result.api = names[entry]
         called = vendor[-1:] or solid[-1:] or foreign[:1]
         if called:

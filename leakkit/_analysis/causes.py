@@ -14,6 +14,7 @@ import pandas as pd
 
 from leakkit._names import bare, base_name, known, site
 from leakkit._reading.records import LEAK_KINDS
+from leakkit._reading.sanitizer_records import DEVICE_HEAP
 
 LOST = ("definitely-lost", "indirectly-lost", "leaked")
 _ERROR = re.compile(r"Program hit (\w+(?: \d+)?)")
@@ -76,7 +77,8 @@ class Cause:
 
     @property
     def api(self) -> str | None:
-        return _only(cell.api for cell in self.cells)
+        calls = {cell.api for cell in self.cells}
+        return None if self.key[0] == "cut" and None in calls else _only(calls)
 
     @property
     def library(self) -> str | None:
@@ -91,8 +93,15 @@ class Cause:
     def where(self) -> str:
         """`under cufftPlan1d at fft.cu:21`, or as much of it as is known."""
         call = f"under {self.api}" if self.api else f"inside {self.library}" if self.library else ""
-        line = f"{'at' if self.site[1] else 'in'} {site(*self.site)}" if any(self.site) else ""
-        return f"{call} {line}".strip() or "at an unknown place"
+        return f"{call} {self.at}".strip() or ("from malloc in a kernel" if self.on_device_heap else "at an unknown place")
+
+    @property
+    def on_device_heap(self) -> bool:
+        return self.first.detail == DEVICE_HEAP
+
+    @property
+    def at(self) -> str:
+        return f"{'at' if self.site[1] else 'in'} {site(*self.site)}" if any(self.site) else ""
 
     @property
     def kind(self) -> str:
@@ -174,21 +183,23 @@ def group(cells: list[Cell]) -> list[Cause]:
     for cell in cells:
         if cell.api and any(cell.place) and not cell.noise:
             calls[cell.place, cell.library].add(cell.api)
+    # Where stacks are seen to end inside a library, the outermost call of another may be the library's own too.
+    ending_inside = {cell.library for cell in cells if cell.cut and cell.caller == "vendor" and not cell.noise}
     causes: dict[tuple[Any, ...], list[Cell]] = defaultdict(list)
     for cell in cells:
         if not cell.api and cell.kind in LEAK_KINDS:
             cell = cell._replace(api=_only(calls.get((cell.place, cell.library), ())))
-        causes[_key(cell)].append(cell)
+        causes[_key(cell, ending_inside)].append(cell)
     return [Cause(key, members) for key, members in causes.items()]
 
 
-def _key(cell: Cell) -> tuple[Any, ...]:
+def _key(cell: Cell, ending_inside: set[str | None]) -> tuple[Any, ...]:
     if cell.noise:
         return "noise", cell.noise, cell.memory
     call = cell.api or cell.library
     if cell.kind not in LEAK_KINDS:
         return "fault", cell.kind, cell.memory, call, *cell.place, cell.variety
-    if cell.cut and (cell.caller == "vendor" or not cell.api):
+    if cell.cut and cell.caller != "third-party" and (not cell.api or cell.library in (*ending_inside, "CUDA driver")):
         # Such a stack may be start-up or anything else, so what is lost stays apart from the rest.
         return "cut", cell.memory, cell.library, cell.kind in LOST
     return "memory", cell.memory, call, *cell.place, cell.caller

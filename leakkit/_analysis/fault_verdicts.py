@@ -16,7 +16,7 @@ from leakkit._names import listed, plural, site
 # After one of these, every call in the context returns it. 4 and 77 are the numbers before CUDA 10.1.
 _STICKY = re.compile(r"error (?:700|710|71[4-9])\b|cudaError(?:LaunchFailure|IllegalAddress|MisalignedAddress)")
 _STOPS_KERNEL = ("invalid-read", "invalid-write", "invalid-free", "device-exception", "barrier-error", "other")
-_PLACE = re.compile(r"(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+|\(0x[^)]*\)| in block \([^)]*\) ?:")
+_PLACE = re.compile(r"^(?:E(?:rror|RROR)|W(?:arning|ARN(?:ING)?)|INFO): ?|(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+|\(0x[^)]*\)| in block \([^)]*\) ?:")
 _ROLES = {"allocated": "allocated", "freed": "freed", "origin": "created", "conflict": "The other access is"}
 _ACCESS = "Check the index, the size and the lifetime of the memory used here."
 _KINDS = {
@@ -39,23 +39,29 @@ _KINDS = {
 
 
 def attach_consequences(causes: list[Cause]) -> tuple[list[Cause], set[int]]:
-    """Move failed calls that only follow from a kernel's fault to that fault. Also returns the runs with such a fault."""
-    faults: dict[int, list[tuple[int, Cause]]] = {}
-    for cause in causes:
-        for cell in cause.cells:
-            if cell.memory == "device" and cell.kind in _STOPS_KERNEL and not cell.noise:
-                faults.setdefault(cell.run, []).append((cell.ids[0], cause))
-    broken = {run for run, found in faults.items() if any(cause.kind != "barrier-error" for _, cause in found)}
-    for cause in causes:
-        own = []
-        for cell in cause.cells:
-            sticky = cell.kind == "api-error" and _STICKY.search(cell.message)
-            earlier = [each for each in faults.get(cell.run, ()) if sticky and each[0] < cell.ids[0]]
-            (max(earlier, key=lambda each: each[0])[1].consequences if earlier else own).append(cell)
-            if sticky:
-                broken.add(cell.run)
-        cause.cells = own
-    return [cause for cause in causes if cause.cells], broken
+    """Move failed calls that only follow from an earlier fault to it. Also returns the runs whose context died."""
+    events = sorted(((cell.ids[0], cell, cause) for cause in causes if not cause.is_memory for cell in cause.cells))
+    fault: dict[int, Cause] = {}  # by run: the latest fault in a kernel
+    failed: dict[tuple[int, str | None], Cause] = {}
+    dead: set[int] = set()
+    for _, cell, cause in events:
+        root = None
+        if cell.kind == "api-error":
+            if _STICKY.search(cell.message):
+                dead.add(cell.run)
+                fault.setdefault(cell.run, cause)
+            if cell.run in dead:
+                root = fault[cell.run]
+            elif cell.api in ("cudaGetLastError", "cudaPeekAtLastError"):
+                root = failed.get((cell.run, cell.variety))
+            failed[cell.run, cell.variety] = root or cause
+        elif cell.memory == "device" and cell.kind in _STOPS_KERNEL and not cell.noise:
+            fault[cell.run] = cause
+        if root and root is not cause and not cell.noise:
+            root.consequences.append(cell)
+            cause.cells = [each for each in cause.cells if each is not cell]
+    stopped = {run for run, cause in fault.items() if cause.key[1] != "barrier-error"}
+    return [cause for cause in causes if cause.cells], dead | stopped
 
 
 @dataclass
@@ -65,7 +71,7 @@ class FaultJudge:
     stacks: Stacks
 
     def __call__(self, cause: Cause) -> Verdict:
-        cell, times = cause.first, sum(cell.times for cell in cause.cells)
+        cell, times = cause.first, sum(cell.times for cell in self.runs.counted(cause))
         name, advice = _KINDS.get(cell.kind, (cell.kind.replace("-", " ").capitalize(), "Read the stack, and mend the call."))
         stacks = self.stacks.of(cell.ids[0])
         owner = self._owner(cause, stacks)
@@ -75,11 +81,11 @@ class FaultJudge:
             name, where = cell.variety or name, cause.where.removeprefix(f"under {cause.api}") if cause.api and cause.api in cell.message else cause.where
         reason = f"{_headline(cell)} {where.strip()}".strip() + f"{repeats}."
         if rule := self.knowledge.rule(cell.noise):
-            owner = "vendor" if rule.verdict == "artifact" and owner != "third-party" else owner
+            if rule.verdict == "artifact":
+                owner = "third-party" if rule.libraries else "vendor"
             return Verdict(rule.verdict, owner, rule.name, f"{reason} {rule.reason}", rule.advice or "Nothing to do.")
         reason = " ".join(filter(None, [reason, _detail(cell), *_related(stacks), _consequences(cause)]))
-        place = f"{'at' if cause.site[1] else 'in'} {site(*cause.site)}" if any(cause.site) else ""
-        title = " ".join(filter(None, [name, f"in {call}" if (call := cause.api or cause.library) else "", place]))
+        title = " ".join(filter(None, [name, f"in {call}" if (call := cause.api or cause.library) else "", cause.at]))
         return Verdict("suspect" if cell.kind == "unused-memory" else "error", owner, title, reason, self._advice(cause, owner, advice, stacks))
 
     def _owner(self, cause: Cause, stacks: list[tuple[str, list[Frame]]]) -> str:
@@ -117,7 +123,7 @@ def _maker(frames: list[Frame]) -> str | None:
 def _headline(cell: Cell) -> str:
     if cell.message.count("Race reported") or cell.message == "Race condition":
         return "Threads race on shared memory"
-    text = _PLACE.sub("", cell.message[:400]).removeprefix("Error: ").rstrip(". ")
+    text = _PLACE.sub("", cell.message[:400]).rstrip(". ")
     return text[:1].upper() + text[1:]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakkit._analysis.causes import Cause
+from leakkit._analysis.causes import Cause, Cell, counted_runs
 from leakkit._errors import LeakkitError
 from leakkit._logs import Logs
 from leakkit._names import base_name, known, listed, plural
@@ -108,6 +108,16 @@ class Runs:
                 ordered = tuple(sorted(points.values()))
                 found.append(Growth(shape_of(ordered), ordered, series))
         return min(found, key=lambda growth: _ALARM.index(growth.shape), default=None)
+
+    def counted(self, cause: Cause) -> list[Cell]:
+        """The cells whose sizes stand for the cause."""
+        sizes: dict[int, int] = defaultdict(int)
+        for cell in cause.cells:
+            sizes[cell.run] += cell.bytes if cause.is_memory else cell.times
+        growth = self.growth(cause) if self.series and cause.is_memory else None
+        counts = {run: self.counts[run] for run in growth.series.runs} if growth else self.counts
+        chosen = set(counted_runs(sizes, self.tools, counts))
+        return [cell for cell in cause.cells if cell.run in chosen]
 
     def pairing(self) -> list[tuple[int, str]]:
         return sorted({(count, self.sources[run]) for run, count in self.counts.items()})

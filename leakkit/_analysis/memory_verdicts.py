@@ -6,12 +6,12 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
-from leakkit._analysis.causes import LOST, Cause, Cell, counted_runs
+from leakkit._analysis.causes import LOST, Cause, Cell
 from leakkit._analysis.growth import Growth, Runs
 from leakkit._analysis.ownership import Owners, Ownership
 from leakkit._analysis.verdict import Verdict
 from leakkit._knowledge import Knowledge, Noise
-from leakkit._names import base_name, listed, plural, site, size
+from leakkit._names import base_name, listed, plural, size
 
 # From one run, repetition is all there is to go by. A released handle leaves a few single blocks behind; a held one
 # leaves dozens, and one in each of its records for every call.
@@ -20,16 +20,6 @@ _MANY_OF_USERS = 8
 _MANY_OF_LIBRARYS = 64
 _MANY_LOST = 16
 _NOTHING = "Nothing to do."
-
-
-def counted_cells(cause: Cause, runs: Runs) -> list[Cell]:
-    sizes: Counter[int] = Counter()
-    for cell in cause.cells:
-        sizes[cell.run] += cell.bytes
-    growth = runs.growth(cause) if runs.series else None
-    counts = {run: runs.counts[run] for run in growth.series.runs} if growth else runs.counts
-    chosen = set(counted_runs(sizes, runs.tools, counts))
-    return [cell for cell in cause.cells if cell.run in chosen]
 
 
 @dataclass
@@ -42,16 +32,20 @@ class MemoryJudge:
     def __call__(self, cause: Cause) -> Verdict:
         growth, own = self.runs.growth(cause), self.owners.of(cause)
         rule = self.knowledge.rule(cause.first.noise)
-        cells = counted_cells(cause, self.runs)
+        cells = self.runs.counted(cause)
         amount = f"{size(sum(cell.bytes for cell in cells))} of {cause.first.memory} memory"
         amount += f" in {plural(sum(cell.blocks for cell in cells), 'block')}"
         if (processes := len({cell.run for cell in cells})) > 1:
             amount += f", over {processes:,} runs,"
-        title = " ".join(filter(None, [cause.api or cause.library, _at(cause)])) or "Memory from an unknown place"
+        title = " ".join(filter(None, [cause.api or cause.library, cause.at])) or "Memory from an unknown place"
         if cause.key[0] == "cut":
             title = f"{cause.library or 'Memory'}, stack cut short"
         elif not cause.api and not cause.library and any(cause.site):
-            title = f"Allocation {_at(cause)}"
+            title = f"Allocation {cause.at}"
+        elif cause.on_device_heap:
+            title = "malloc in a kernel"
+        elif cause.library and not cause.api and not cause.first.caller:
+            title = f"{cause.library}'s own thread" if own.owner == "vendor" else cause.library
         if rule and not self.overrides(cause, growth):
             return self._noise(cause, rule, growth, amount)
         verdict, reason, advice = self._decide(cause, growth, own, amount)
@@ -61,8 +55,17 @@ class MemoryJudge:
         remark, hint = self._bookkeeping(cause)
         reason = " ".join(filter(None, [reason, own.why, remark]))
         advice = " ".join(filter(None, [advice, own.advice if own.release or not advice or own.owner == "unknown" else "", hint]))
-        follows = own.follows or all(cell.kind == "indirectly-lost" for cell in cause.cells)
+        follows = own.follows or cause.key[0] == "cut" or all(cell.kind == "indirectly-lost" for cell in cause.cells)
         return Verdict(verdict, own.owner, title, reason, advice, own.release, growth, follows)
+
+    def leftovers(self, cause: Cause) -> Verdict:
+        """One verdict for what several calls each left behind."""
+        growth, total = self.runs.growth(cause), sum(cell.bytes for cell in self.runs.counted(cause))
+        calls = list(dict.fromkeys(cell.api for cell in cause.cells if cell.api))
+        named = listed(calls[:3] + [f"{len(calls) - 3} more"] * (len(calls) > 3)) if calls else "calls"
+        proof = _no_growth(growth) if growth else "Only growth can prove that it is taken once."
+        reason = f"{size(total)} of host memory, left by the first use of {named}. {proof}"
+        return Verdict("one-time", "vendor", "First use of NVIDIA calls", reason, _NOTHING, growth=growth)
 
     @staticmethod
     def overrides(cause: Cause, growth: Growth | None) -> bool:
@@ -133,7 +136,7 @@ class MemoryJudge:
         return self.owners.origin(cause) == "vendor" and not self._doubt(cause, cause.cells)
 
     def _lost(self, cause: Cause, amount: str) -> str:
-        cells = counted_cells(cause, self.runs)
+        cells = self.runs.counted(cause)
         total, lost = sum(cell.bytes for cell in cells), sum(cell.bytes for cell in cells if cell.kind in LOST)
         if cause.kind == "leaked":
             return f"{amount} {cause.where} was never freed."
@@ -158,7 +161,7 @@ class MemoryJudge:
     def _bookkeeping(self, cause: Cause) -> tuple[str, str]:
         pair = self.knowledge.acquired_by(cause.api)
         host_tool = all(self.runs.tools[cell.run] in ("valgrind", "asan") for cell in cause.cells)
-        if not (pair and host_tool) or str(cause.api).startswith(("cudla", "NvSci", "nvrtc")):
+        if not (pair and host_tool) or cause.key[0] == "cut" or str(cause.api).startswith(("cudla", "NvSci", "nvrtc")):
             return "", ""
         kind = "pinned" if pair.block == "host" else "device"
         return (
@@ -180,10 +183,6 @@ class MemoryJudge:
             command, meaning = f"{shlex.quote(words[0])}{' ...' * (len(words) > 2)} {{n}}", " ({n} is how often the work repeats)"
         tool = self.runs.tools[run].replace("cuda-memcheck", "compute-sanitizer")
         return f"To find out, run: leakkit record --tool {tool} --iterations {','.join(map(str, counts))} -- {command}{meaning}."
-
-
-def _at(cause: Cause) -> str:
-    return f"{'at' if cause.site[1] else 'in'} {site(*cause.site)}" if any(cause.site) else ""
 
 
 def _counts(growth: Growth) -> str:

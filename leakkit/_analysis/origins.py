@@ -38,9 +38,12 @@ def _enclosed(place: Place, library: Library, entry: Place) -> bool:
     """A library's own functions, where the log shows no module to tell them from the user's."""
     if place.function == "main":
         return False
+    if library.glue:  # its own helpers, inlined from its headers; a functor's call is the user's
+        header = (place.file or "").endswith((".h", ".cuh", ".inl"))
+        return header and not _has_parameters(place) and place.function != "operator()"
     if place.module or entry.module:  # linked statically, with no debug information
         return place.module == entry.module and not place.file
-    return bool(place.file) == bool(entry.file) and (library.origin != "system" or "(" not in (place.function or ""))
+    return bool(place.file) == bool(entry.file) and (library.origin != "system" or not _has_parameters(place))
 
 
 def _is_stub_of(place: Place, inner: Place) -> bool:
@@ -63,14 +66,25 @@ def _library(place: Place, knowledge: Knowledge) -> Library:
     for library in specific:
         if matches(library.functions, name) or matches_path(library.files, file):
             return library
-    if function and name and "(" not in function:  # a C function, as the libraries' entry points are
-        for library in specific:
-            if matches(library.exports, api_name(name)) and (not file or matches_path(library.sources, file)):
-                return library
+    for library in specific:
+        if name and matches(library.exports, api_name(name)) and _is_export(place, library):
+            return library
     for library in knowledge.libraries:
         if matches_path(library.modules, module) or matches_path(library.files, file):
             return library
     return UNCLAIMED if function or file or module else NOBODY
+
+
+def _has_parameters(place: Place) -> bool:
+    """C++ functions are printed with them, unless inlined. The libraries' entry points are C."""
+    return (place.function or "").removesuffix(" const").endswith(")") and place.function != "operator()"
+
+
+def _is_export(place: Place, library: Library) -> bool:
+    if not place.file:
+        return not _has_parameters(place) and library.exports != ("*",)
+    own_sources = library.origin != "system" and not library.glue
+    return matches_path(library.sources, place.file) and (own_sources or not _has_parameters(place))
 
 
 def _is_mine(place: Place, knowledge: Knowledge) -> bool:

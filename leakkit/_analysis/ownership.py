@@ -41,6 +41,8 @@ class Owners:
         if origin == "third-party":
             advice = f"Check whether this call into {cause.library} hands you something to free; if not, report it there."
             return Ownership("unknown" if cause.library == "installed package" else "third-party", advice)
+        if cause.on_device_heap:
+            return Ownership("unknown", "Find the kernels that call malloc or new, and free in a kernel too.", "The tool keeps no stack for it.")
         if cell.caller != "user":
             return Ownership("unknown", more if cell.cut else "No frame of yours is in this stack.")
         if cell.kind == "leaked":
@@ -71,11 +73,11 @@ class Owners:
     def _used(self, cause: Cause) -> Ownership | None:
         """Memory that a library took late, for a handle made earlier."""
         pairs = self.knowledge.used_by(cause.api)
-        for handle in self.handles:
-            pair = self.knowledge.acquired_by(handle.api)
-            unnamed = not cause.api and cause.library == handle.library and pair and pair.uses
-            if pair and (pair in pairs or unnamed) and (owner := self.of(handle)).owner != "third-party":
-                why = f"It probably belongs to the handle from {handle.api} {handle.where.partition(str(handle.api))[2].strip()}"
+        handles = [(handle, pair) for handle in self.handles if (pair := self.knowledge.acquired_by(handle.api))]
+        for handle, pair in sorted(handles, key=lambda each: each[1] not in pairs):
+            related = pair in pairs or (pair.uses and cause.library == handle.library and cause.first.caller == "user")
+            if related and (owner := self.of(handle)).owner in ("user", "vendor"):
+                why = f"It probably belongs to the handle from {handle.api} {handle.at}"
                 if owner.owner == "vendor" or cause.id in self.released:
                     return _on_statement(pair.releases(str(handle.api))[0])._replace(follows=True)
                 return owner._replace(why=f"{why.strip()}, which is not released either.", follows=True)
@@ -98,9 +100,7 @@ class Owners:
             advice = "See whether this call hands you something to release, or loads something that stays until exit."
             return Ownership("unknown", advice)
         why = f"{cause.api} hands the caller nothing to release." if cause.api else "It is on a thread of NVIDIA's own."
-        releases = [pair.release[0] for pair in self.knowledge.used_by(cause.api)]
-        check = f"Check that you call {releases[0]} on its handle. Then report" if releases else "Report"
-        return Ownership("vendor", f"{check} it to NVIDIA with leakkit.report, with runs at three counts.", why)
+        return Ownership("vendor", "Report it to NVIDIA with leakkit.report, with runs at three counts.", why)
 
 
 def _on_statement(call: str) -> Ownership:

@@ -19,7 +19,7 @@ from leakkit._analysis.verdict import ALARMS
 from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge, matches
 from leakkit._logs import Logs
-from leakkit._names import api_name, bare, base_name, plural
+from leakkit._names import api_name, bare, base_name, known, listed, plural
 
 _LEAK_KINDS = {
     "definitely-lost": "definite", "indirectly-lost": "indirect", "possibly-lost": "possible", "still-reachable": "reachable",
@@ -34,6 +34,7 @@ class _Finding(NamedTuple):
     kind: str  # as Valgrind's rules spell it
     leak_kind: str | None
     frames: tuple[Frame, ...]
+    api: str | None
 
 
 class _Anchor(NamedTuple):
@@ -102,19 +103,19 @@ class _Findings:
     def __init__(self, logs: Logs, tool: str) -> None:
         self._stacks, self._tool = Stacks(logs.frames), tool
         tools = logs.findings["run_id"].map(logs.runs.set_index("run_id")["tool"])
-        columns = (logs.findings[name].tolist() for name in ("kind", "message", "access_size"))
+        columns = (logs.findings[name].tolist() for name in ("kind", "message", "access_size", "api"))
         self._facts = dict(zip(logs.findings["finding_id"].tolist(), zip(tools.tolist(), *columns)))
 
     def of(self, row: dict[str, Any], any_tool: bool = False) -> list[_Finding]:
         """The distinct findings of a row that this tool could report."""
         found = {}
         for finding_id in row["finding_ids"]:
-            source, kind, message, access_size = self._facts[finding_id]
+            source, kind, message, access_size, api = self._facts[finding_id]
             spelled = _valgrind_kind(kind, message, access_size)
             usable = source == "valgrind" or (source == "asan" and (any_tool or self._tool == "asan"))
             if usable and spelled and (self._tool == "valgrind" or kind in _LEAK_KINDS):
                 stacks = self._stacks.of(finding_id)
-                found[_Finding(spelled, _LEAK_KINDS.get(kind), tuple(stacks[0][1]) if stacks else ())] = None
+                found[_Finding(spelled, _LEAK_KINDS.get(kind), tuple(stacks[0][1]) if stacks else (), known(api))] = None
         return list(found)
 
 
@@ -134,15 +135,15 @@ def _rules_for(
 ) -> list[str]:
     if not findings:
         return [_comment(f"No rule: {'LeakSanitizer' if tool == 'asan' else 'Valgrind'} has none for this kind of report.")]
-    if not picked and not row["rule"] and knowledge.acquired_by(row["api"]):
-        return [_comment(f"No safe rule: one for {row['api']} would also hide a missed release there in a later run.")]
+    acquiring = {each.api for each in findings if not picked and not row["rule"] and knowledge.acquired_by(each.api)}
+    acquiring &= {each.api for each in findings if each.leak_kind}
     noise = knowledge.rule(row["rule"])
     rules: dict[_Rule, set[str | None]] = defaultdict(set)
     left = 0
-    for finding in findings:
-        known = (rule for rule in rules if _hides(rule, finding, False))
+    for finding in (each for each in findings if each.api not in acquiring):
+        written = (rule for rule in rules if _hides(rule, finding, False))
         fresh = _candidates(finding, noise.functions if noise else (), tool)
-        for rule in (*known, *fresh):
+        for rule in (*written, *fresh):
             kinds = {finding.leak_kind, *(("definite", "indirect") if tool == "asan" else ())}
             kinds |= _kinds_beside(finding.leak_kind, finding)
             if not any(each.leak_kind in kinds and _hides(rule, each, True) for each in protected):
@@ -151,6 +152,9 @@ def _rules_for(
         else:
             left += 1
     lines = [_lsan(rule) if tool == "asan" else _valgrind(rule, kinds, row) for rule, kinds in rules.items()]
+    if acquiring:
+        calls = listed(sorted(map(str, acquiring)), "or")
+        lines.append(_comment(f"No safe rule under {calls}: it would also hide a missed release in a later run."))
     if left:
         why = "any rule would also hide a leak, error or suspect of these logs, or the stack names nothing to match"
         lines.append(_comment(f"No safe rule for {plural(left, 'stack')} of this cause: {why}."))

@@ -12,7 +12,7 @@ import pandas as pd
 from leakkit._analysis.causes import Cause, cells_of, group
 from leakkit._analysis.fault_verdicts import FaultJudge, attach_consequences
 from leakkit._analysis.growth import Iterations, Runs
-from leakkit._analysis.memory_verdicts import MemoryJudge, counted_cells
+from leakkit._analysis.memory_verdicts import MemoryJudge
 from leakkit._analysis.notices import LEAK_CHECK
 from leakkit._analysis.ownership import Owners
 from leakkit._analysis.stacks import Stacks
@@ -36,6 +36,7 @@ COLUMNS = {
     **dict.fromkeys(("reason", "advice", "release", "rule", "library", "kernel", "tool", "label"), TEXT),
     **dict.fromkeys(("growth", "finding_ids"), "object"),
 }
+_FEW = 4
 _CAUSE_ID = re.compile(r"[0-9a-f]{10}")
 
 
@@ -56,7 +57,7 @@ def triage(logs: Logs, iterations: Iterations = None, released: Iterable[str] = 
     held = [part for cause in causes if cause.is_memory for part in _apart(cause, memory)]
     handles = [cause for cause in held if cause.key[0] == "memory" and knowledge.acquired_by(cause.api)]
     owners.handles += [cause for cause in handles if memory(cause).verdict in ALARMS]
-    judged = [(cause, memory(cause)) for cause in held]
+    judged = _fold([(cause, memory(cause)) for cause in held], memory)
     if faults := [cause for cause in causes if not cause.is_memory]:
         judge = FaultJudge(knowledge, runs, Stacks(logs.frames))
         judged += [(cause, judge(cause)) for cause in faults]
@@ -103,9 +104,24 @@ def _apart(cause: Cause, judge: MemoryJudge) -> list[Cause]:
     return growing + [Cause(cause.key, rest)] * bool(rest)
 
 
+def _fold(judged: list[tuple[Cause, Verdict]], judge: MemoryJudge) -> list[tuple[Cause, Verdict]]:
+    """Nearly every NVIDIA call leaves a little behind the first time. More than a few such rows become one."""
+    small = [
+        cause
+        for cause, verdict in judged
+        if (verdict.verdict, verdict.owner, cause.key[:2]) == ("one-time", "vendor", ("memory", "host"))
+        if not verdict.growth or verdict.growth.shape == "flat"
+    ]
+    if len(small) <= _FEW:
+        return judged
+    folded = Cause(("leftovers",), [cell for cause in small for cell in cause.cells])
+    keys = {cause.key for cause in small}
+    return [each for each in judged if each[0].key not in keys] + [(folded, judge.leftovers(folded))]
+
+
 def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | None]) -> dict[str, Any]:
     ids = sorted(each for cell in (*cause.cells, *cause.consequences) for each in cell.ids)
-    cells = [cell for cell in counted_cells(cause, runs) if not cell.superseded]
+    cells = [cell for cell in runs.counted(cause) if not cell.superseded]
     row = {
         **vars(verdict),
         **dict(zip(("site_function", "site_file", "site_line"), cause.site)),

@@ -89,9 +89,9 @@ class AsanReader(Reader):
         self.end_record()
         leaks, run = headline.startswith("detected memory leaks"), self.current
         # With halt_on_error=0 one process reports many errors; only its leak report ends it.
-        if run and (run.pid != self.pid or run.pid is None or "leaked" in run.totals or run.listed):
+        if run and (run.banner or run.records) and (run.pid != self.pid or not run.pid or run.listed):
             self.end_run()
-        self.run.banner, self.run.ended = True, False
+        self.run.pid, self.run.banner, self.run.ended = self.pid, True, False
         if leaks:
             self.run.leak_check = True
             return
@@ -111,7 +111,7 @@ class AsanReader(Reader):
 
     def _status(self, text: str) -> bool:
         if text.startswith("Processing thread"):  # log_threads=1: the only sign of a check that found nothing
-            if self.current and self.current.pid != self.pid:
+            if self.current and self.current.listed:
                 self.end_run()
             self.run.leak_check = True
         elif text.startswith(("Omitting", "Too many leaks")):

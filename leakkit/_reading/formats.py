@@ -14,6 +14,7 @@ from leakkit._reading.valgrind_xml import ValgrindXml
 from leakkit._reading.xml_elements import Elements, is_xml, refuse_entities
 
 _BINARY = {
+    b"NVMR": "this is compute-sanitizer's binary --save file. Print it with compute-sanitizer --read FILE, or save with --xml",
     b"\x7fELF": "this is a program or a core dump, not a log",
     b"\x28\xb5\x2f\xfd": "it is packed with zstd. Unpack it, or pack it with gzip, xz, bzip2, zip or tar",
     b"7z\xbc\xaf": "it is packed with 7-Zip. Unpack it, or pack it with gzip, xz, bzip2, zip or tar",
@@ -96,10 +97,7 @@ def read_log(name: str, stream: Stream, store: Store, progress: Callable[[int], 
 
 def _why_not(head: bytes, opening: str) -> str:
     if encoding(head) == "utf-8" and len(_CONTROL.findall(head)) > len(head) * 0.02:
-        return (
-            "this is a binary file, not a log. If compute-sanitizer --save wrote it, print it with "
-            "compute-sanitizer --read FILE, or save with --xml"
-        )
+        return "this is a binary file, not a log. If compute-sanitizer --save wrote it, use compute-sanitizer --read FILE"
     if not opening:
         return (
             "the file is empty. A clean AddressSanitizer run prints nothing, and so does a clean valgrind -q; "

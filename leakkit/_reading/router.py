@@ -102,7 +102,7 @@ class Router:
             if reader.marker:
                 reader.end_record()
         reader.marker = mark.marker if mark.marker or not _FAILURE.match(body) else reader.marker
-        if mark.tool == "asan" and mark.pid is not None:
+        if mark.tool == "asan" and mark.pid and "ERROR" in body:  # other lines may come from its helper process
             reader.pid = mark.pid
         self._reader = reader
         self._lead = f"{mark.prefix}{mark.marker} " if mark.marker else _NO_LEAD

@@ -51,6 +51,8 @@ def _located(text: str) -> Place:
 
 def device_place(text: str) -> Place:
     text = _OFFSET.sub("", text.strip())
+    if text.startswith("[clone "):  # names the kernel that a device function was compiled for
+        text = text.partition("] ")[2]
     if text.endswith(")") and (legacy := text.rfind(" : 0x")) > 0:  # FN (FN : OFFSET)
         text = text[: max(text.rfind(" (", 0, legacy), 0)]
     return _located(_DEVICE_OFFSET.sub("", text, count=1) if text.startswith("0x") else text)

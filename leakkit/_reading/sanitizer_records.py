@@ -4,6 +4,7 @@ import re
 
 from leakkit._reading.records import NUMBER, Record, number
 
+DEVICE_HEAP = "on the device heap"
 _SPACE = r"[_*]{0,4}(?:global|shared|local)[_*]{0,4}"  # Markdown eats the underscores
 _SEVERITY = r"(?:(?:ERROR|Error|WARNING|Warning|WARN|INFO|Info): ?(?:\(Warp Level Programming\) ?)?)?"
 HEADLINES = {
@@ -38,6 +39,7 @@ def new_record(text: str, line: int, body: str) -> Record:
     record = Record(kind, text, line, [body], device=kind != "api-error")
     if leaked := _LEAKED.match(text):
         record.bytes, record.blocks = number(leaked[1]), 1
+        record.detail = DEVICE_HEAP if "device heap" in text else None
     elif "allocation" not in text and (size := _ACCESS_SIZE.search(text)):
         record.access_size = number(size[1])
     if "Race reported" not in text and (address := _ADDRESS.search(text)):

@@ -3,7 +3,7 @@
 import re
 
 from leakkit._reading.records import Place, Record, Run, Store
-from leakkit._reading.sanitizer_records import host_role, new_record
+from leakkit._reading.sanitizer_records import DEVICE_HEAP, host_role, new_record
 from leakkit._reading.xml_elements import field, frames, integer, value
 
 _STACK = re.compile(r"<(where|deviceStack|host\w{0,20}Stack)>")
@@ -59,8 +59,12 @@ class SanitizerXml:
             record.kind = _KINDS.get(value(text, "kind") or "", record.kind)
         if (address := value(what, "address") or value(what, "accessAddress")) and re.fullmatch(r"0x[0-9a-f]+", address):
             record.set_address(address[2:])
-        if record.kind != "api-error":
-            record.detail = value(what, "error") or (None if record.kind == "leaked" else value(what, "type"))
+        if record.kind == "leaked":
+            record.detail = DEVICE_HEAP if value(what, "type") == "deviceheap" else None
+        elif record.kind == "barrier-error":
+            record.message += f" detected. {value(what, 'type')}." * bool(value(what, "type"))
+        elif record.kind != "api-error":
+            record.detail = value(what, "error")
         record.thread, record.block = _coordinates(text, "threadIdx"), _coordinates(text, "blockIdx")
         record.count = sum(integer(piece, "count") or 0 for piece in what.split("<destination>")[1:]) or 1
         self._stacks(record, text)
