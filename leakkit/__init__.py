@@ -1,8 +1,55 @@
-from leakkit._errors import LeakkitError
-from leakkit._loading import load, load_trace, loads
-from leakkit._logs import Logs
-from leakkit._recording import record
-from leakkit._analysis.triage import triage
+"""Is it a leak, whose is it, and what goes in the bug report? For Valgrind and sanitizer logs of CUDA programs.
+
+The names in `__all__` are public, and stay as they are. docs/api.md describes them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from leakkit._analysis.compare import compare
-from leakkit._analysis.trend import trend
 from leakkit._analysis.suppressions import suppressions
+from leakkit._analysis.trend import trend
+from leakkit._analysis.triage import triage
+from leakkit._cases import Case
+from leakkit._errors import LeakkitError
+from leakkit._loading import inbox, load, load_trace, loads
+from leakkit._logs import Logs
+from leakkit._presentation.summary import summary
+from leakkit._recording import record
+
+if TYPE_CHECKING:
+    from leakkit import plots
+    from leakkit._presentation.explorer import explore
+    from leakkit._presentation.report import report
+
+__all__ = [
+    "Case",
+    "LeakkitError",
+    "Logs",
+    "compare",
+    "explore",
+    "inbox",
+    "load",
+    "load_trace",
+    "loads",
+    "plots",
+    "record",
+    "report",
+    "summary",
+    "suppressions",
+    "trend",
+    "triage",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """GPU hosts and boards are headless, so matplotlib and ipywidgets are imported on first use."""
+    if name == "plots":
+        return importlib.import_module("leakkit.plots")
+    if module := {"report": "report", "explore": "explorer"}.get(name):
+        return getattr(importlib.import_module(f"leakkit._presentation.{module}"), name)
+    raise AttributeError(f"module 'leakkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,7 +7,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -106,13 +105,3 @@ class Case:
                 run(name)
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 list(pool.map(run, [name for name in plans if name not in alone]))
-
-
-if __name__ == "__main__":  # make recordings
-    try:
-        for each in map(Path, sys.argv[1:]):
-            print(Case(each, live=True))
-            shutil.rmtree(each / "recorded", ignore_errors=True)
-            (each / "live").rename(each / "recorded")
-    except LeakkitError as error:
-        sys.exit(str(error))

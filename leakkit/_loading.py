@@ -92,6 +92,19 @@ def load_trace(*sources: Source) -> pd.DataFrame:
     return pd.concat(traces, ignore_index=True)
 
 
+def inbox(folder: str | os.PathLike[str] = "../data/inbox") -> Logs:
+    """Load every file in the inbox. With none there, load the bundled sample, labelled as that."""
+    items = [item for item in expand([folder]) if isinstance(item.content, Path) and item.content.is_file()]
+    label = None if items else "bundled sample, a real log of a forgotten cuFFT plan, shown because the inbox is empty"
+    return assemble(read(items or expand([kit() / "data/sample"])), _knowledge.gather(None, (), ()), label)
+
+
+def kit() -> Path:
+    """The folder that holds notebooks/ and data/: inside the package when installed from a wheel, else the checkout."""
+    package = Path(__file__).parent
+    return package / "_kit" if (package / "_kit").is_dir() else package.parent
+
+
 def read(items: list[Item], executor: Executor | None = None, progress: Progress = True) -> Contents:
     contents, meter = Contents(), _Meter(progress, len(items))
     items = [item for item in items if not item.name.endswith(manifest.OUTPUT) or item.name == item.origin]

@@ -34,6 +34,7 @@ _FLAGS = {
     "nvidia-smi": ["--query-gpu=timestamp,index,name,memory.used,memory.total", "--format=csv", "-lms", "100"],
     "stdout": [],
 }
+TOOLS = tuple(_FLAGS)
 _INSTALL = {
     "valgrind": "Install it with your package manager, such as: apt install valgrind",
     "compute-sanitizer": "It comes with the CUDA toolkit; add /usr/local/cuda/bin to PATH",

@@ -77,11 +77,17 @@ def suppressions(
     a comment says so.
     """
     require_logs(logs, "suppressions")
-    table, tools = triage(logs, iterations, released), set(logs.runs["tool"])
+    table = triage(logs, iterations, released)
+    rows = table[~table["verdict"].isin(ALARMS)] if causes is None else choose(table, causes)
+    return rules_text(logs, table, rows, tool, picked=causes is not None)
+
+
+def rules_text(logs: Logs, table: pd.DataFrame, rows: pd.DataFrame, tool: str | None, picked: bool) -> str:
+    tools = set(logs.runs["tool"])
     tool = {"lsan": "asan"}.get(str(tool), tool) or ("asan" if "asan" in tools and "valgrind" not in tools else "valgrind")
     if tool not in ("valgrind", "asan"):
         raise LeakkitError(f"Suppressions are written for valgrind or asan, not for {tool}.")
-    chosen = rows_of(table[~table["verdict"].isin(ALARMS)] if causes is None else choose(table, causes))
+    chosen = rows_of(rows)
     findings = _Findings(logs, tool)
     ids = {row["cause_id"] for row in chosen}
     protected = {
@@ -94,7 +100,7 @@ def suppressions(
     blocks = [_comment(f"Written by leakkit. Use it with: {use}")]
     blocks += [_comment(f"The logs are labelled: {label}") for label in logs.runs["label"].dropna().unique()]
     for row in chosen:
-        body = _rules_for(row, findings.of(row), protected, tool, logs._knowledge, picked=causes is not None)
+        body = _rules_for(row, findings.of(row), protected, tool, logs._knowledge, picked)
         blocks.append("\n".join([_comment(f"{row['title']} ({row['verdict']}): {row['reason']}"), *body]))
     return "\n\n".join(blocks + [_comment("These logs hold nothing to suppress.")] * (not chosen)) + "\n"
 

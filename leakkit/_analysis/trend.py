@@ -31,7 +31,7 @@ def trend(trace: pd.DataFrame) -> pd.DataFrame:
     require(trace, ("source", "series", "iteration", "seconds", "bytes"), "trend", "leakkit.load_trace")
     rows = []
     for (source, series), samples in trace.dropna(subset="bytes").groupby(["source", "series"], sort=False):
-        per, x, y = axes(samples)
+        per, x, y = axes_of(samples)
         active = _active(y, per == "iteration")
         row = {"source": source, "series": series, "per": per, "samples": len(y[active])}
         if row["samples"]:
@@ -40,7 +40,7 @@ def trend(trace: pd.DataFrame) -> pd.DataFrame:
     return from_rows(rows, _COLUMNS)
 
 
-def axes(samples: pd.DataFrame) -> tuple[str, Floats, Floats]:
+def axes_of(samples: pd.DataFrame) -> tuple[str, Floats, Floats]:
     y = samples["bytes"].to_numpy(dtype=float)
     for per, column in (("iteration", "iteration"), ("second", "seconds")):
         if samples[column].notna().all():

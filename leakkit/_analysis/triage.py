@@ -66,6 +66,7 @@ def triage(logs: Logs, iterations: Iterations = None, released: Iterable[str] = 
     rows += _unlisted(logs, runs, judged)
     table = from_rows(sorted(rows, key=_rank), COLUMNS)
     table.attrs["notices"] = [(runs.tools[run], sorted(codes)) for run, codes in runs.notices.items()]
+    table.attrs["labels"] = list(dict.fromkeys(filter(None, labels.values())))
     return table
 
 

@@ -196,6 +196,9 @@ class Text:
         self._open: list[Any] = []
         self._packed: list[tuple[int, bytes, list[str]]] = []  # (records, their parts, the frames that they refer to)
 
+    def __len__(self) -> int:
+        return len(self._open) + sum(size for size, _, _ in self._packed)
+
     def add(self, parts: list[Any]) -> None:
         self._open.append(parts)
         if len(self._open) == _BATCH:

@@ -1,0 +1,5 @@
+import sys
+
+from leakkit._presentation.cli import main
+
+sys.exit(main())

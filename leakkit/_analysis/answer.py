@@ -1,0 +1,118 @@
+"""The whole answer about a set of logs: the causes, the one sentence, and the status for a build."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from leakkit._analysis.growth import Iterations, Runs
+from leakkit._analysis.tables import rows_of
+from leakkit._analysis.trend import trend
+from leakkit._analysis.triage import triage
+from leakkit._analysis.verdict import ALARMS
+from leakkit._logs import Logs
+from leakkit._names import listed, plural, size
+
+CANNOT_TELL = {
+    "tool-failed": "a run failed",
+    "unsupported": "the tool cannot judge this program",
+    "truncated": "a log is cut off or an excerpt",
+    "unreadable": "a file could not be read",
+}
+_INCOMPLETE = {"unprinted": "not every report was printed", "totals-differ": "the records do not add up to the summary"}
+WHOSE = {
+    "user": "in your code",
+    "vendor": "in NVIDIA's code",
+    "third-party": "in third-party code",
+    "unknown": "of unknown owner",
+}
+
+
+@dataclass(frozen=True)
+class Answer:
+    logs: Logs
+    causes: pd.DataFrame
+    trends: pd.DataFrame
+    pairing: list[tuple[int, str]]  # (count, source)
+
+    @classmethod
+    def of(cls, logs: Logs, iterations: Iterations = None, released: Iterable[str] = ()) -> Answer:
+        if isinstance(iterations, Iterable) and not hasattr(iterations, "__len__"):
+            iterations = list(iterations)
+        causes = triage(logs, iterations, released)
+        return cls(logs, causes, trend(logs.traces), Runs(logs, iterations).pairing())
+
+    @property
+    def sentence(self) -> str:
+        rows, codes = rows_of(self.causes), set(self.logs.notices["code"])
+        doubts = [words for code, words in (CANNOT_TELL | _INCOMPLETE).items() if code in codes]
+        unseen = self._unseen(rows, codes)
+        found = _alarms(rows, bool(self.logs.runs["label"].str.contains("stand-in library").any())) + _traces(self.trends)
+        if found:
+            text = ", ".join(found + _harmless(rows))
+        elif doubts:
+            text, doubts = f"These logs cannot tell: {listed(doubts)}", []
+            text += f"; they show only {listed(harmless)}" if (harmless := _harmless(rows)) else ""
+        else:
+            blind = {"leaks", "reachable blocks", "host memory"}.intersection(unseen)
+            clean = "No error" if "leaks" in blind else "Nothing lost and no error" if blind else "No leak or error"
+            text = ", ".join([f"{clean} found", *_harmless(rows)])
+        text += f"; but {listed(doubts)}" if doubts else ""
+        text += f"; not checked: {listed(unseen)}" if unseen else ""
+        return f"{text[0].upper()}{text[1:]}."
+
+    def _unseen(self, rows: list[dict[str, Any]], codes: set[str]) -> list[str]:
+        tools = set(self.logs.runs["tool"])
+        if "no-leak-check" in codes:
+            return ["leaks"]
+        leaks = any(row["verdict"] == "leak" for row in rows)
+        unseen = ["reachable blocks"] * ("reachable-hidden" in codes or ("asan" in tools and "valgrind" not in tools))
+        if not leaks and tools and tools.isdisjoint(("valgrind", "asan")):
+            unseen.append("host memory")
+        if not leaks and tools <= {"valgrind", "asan"} and any(row["library"] == "CUDA driver" or row["rule"] == "CUDA start-up" for row in rows):
+            unseen += ["device memory"] * self.trends.empty
+        held = [row for row in rows if row["bytes"] is not None]
+        return unseen + ["growth"] * (not leaks and bool(held) and not any(row["growth"] for row in held))
+
+    def status(self, causes: pd.DataFrame | None = None) -> int:
+        """1 for a leak or an error; 2 for input that could not be used; 3 when the logs cannot tell; else 0."""
+        verdicts, codes = set((self.causes if causes is None else causes)["verdict"]), set(self.logs.notices["code"])
+        if verdicts & {"leak", "error"}:
+            return 1
+        if "unreadable" in codes:
+            return 2
+        rising = self.trends["shape"].isin(["growing", "unclear"]).any()
+        return 3 if "suspect" in verdicts or rising or codes & set(CANNOT_TELL) else 0
+
+
+def _alarms(rows: list[dict[str, Any]], stand_in: bool) -> list[str]:
+    whose = WHOSE | ({"vendor": "in the stand-in library"} if stand_in else {})
+    counts = Counter((row["verdict"], row["owner"] if row["verdict"] != "suspect" else None) for row in rows)
+    return [
+        f"{plural(count, verdict)} {whose[owner] if owner else 'that these logs cannot settle'}"
+        for (verdict, owner), count in counts.items()
+        if verdict in ALARMS
+    ]
+
+
+def _traces(trends: pd.DataFrame) -> list[str]:
+    words = {"growing": "with growing memory", "unclear": "that cannot tell", "plateau": "levelling off", "flat": "staying flat"}
+    return [f"{plural(count, 'trace')} {words[shape]}" for shape in words if (count := (trends["shape"] == shape).sum())]
+
+
+def _harmless(rows: list[dict[str, Any]]) -> list[str]:
+    once = [row for row in rows if row["verdict"] == "one-time"]
+    parts = []
+    for memory in ("host", "device"):
+        if total := sum(row["bytes"] or 0 for row in once if row["memory"] == memory):
+            caches = sum(row["bytes"] or 0 for row in once if not row["rule"] or row["owner"] != "vendor")
+            what = "device memory" if memory == "device" else "start-up" if caches < total / 2 else "host memory"
+            parts.append(f"{size(total)} of one-time {what}")
+    if at_exit := sum(row["findings"] for row in once if row["bytes"] is None and row["count"]):
+        parts.append(plural(at_exit, "harmless report"))
+    false = sum(row["findings"] for row in rows if row["verdict"] == "artifact")
+    return parts + [plural(false, "false report")] * bool(false)

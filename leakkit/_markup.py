@@ -1,0 +1,80 @@
+"""Text from a log stays text: escaping for HTML, Markdown, CSV and terminals, and the look that all HTML shares."""
+
+import html
+import re
+from collections.abc import Iterable
+
+import pandas as pd
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = {"leak": "#D55E00", "error": "#CC79A7", "suspect": "#E69F00", "one-time": "#56B4E9", "artifact": "#A0A0A0"}
+STYLE = (
+    "<style>"
+    ".lk{font-size:14px;line-height:1.45;overflow-wrap:anywhere;text-align:left}"
+    ".lk p{margin:4px 0!important}.lk h4{margin:12px 0 4px!important;font-size:14px}"
+    ".lk-answer{font-size:17px;font-weight:600;margin:8px 0 4px}"
+    ".lk-dim{opacity:.72}"
+    ".lk-note{border-left:4px solid #E69F00;background:rgba(230,159,0,.13);padding:5px 10px;margin:4px 0}"
+    ".lk-bad{border-color:#D55E00;background:rgba(213,94,0,.16)}"
+    ".lk-badge{display:inline-block;min-width:62px;text-align:center;border-radius:4px;padding:0 6px;color:#000;"
+    "font-weight:600;font-size:12px;line-height:20px;white-space:nowrap}"
+    ".lk-row{display:flex;gap:10px;align-items:baseline}.lk-row>.lk-title{flex:1;font-weight:600}"
+    ".lk-cause{border-top:1px solid rgba(128,128,128,.3);padding:6px 0}"
+    ".lk pre{font:12px/1.5 monospace;white-space:pre-wrap;background:rgba(128,128,128,.1)!important;color:inherit;"
+    "padding:6px 8px!important;margin:2px 0!important;max-height:340px;overflow:auto}"
+    ".lk mark{background:rgba(230,159,0,.3);color:inherit;font-weight:700}"
+    ".lk summary{cursor:pointer;margin-top:6px}"
+    "</style>"
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_MARKDOWN = re.compile(r"[\\`*\[\]|$~#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+
+
+def plain(text: object) -> str:
+    return _CONTROL.sub("\ufffd", str(text))
+
+
+def escape(text: object) -> str:
+    # Jupyter typesets $x$ in any HTML that it shows, unless an element parts the two signs.
+    return html.escape(plain(text)).replace("$", "<span>$</span>")
+
+
+def block(*pieces: str) -> str:
+    return f'{STYLE}<div class="lk tex2jax_ignore mathjax_ignore">{"".join(pieces)}</div>'
+
+
+def note(heading: str, text: str, bad: bool = False) -> str:
+    body = escape(text).replace("\n", "<br>")
+    return f'<div class="lk-note{" lk-bad" * bad}"><b>{escape(heading)}</b> {body}</div>'
+
+
+def badge(verdict: str) -> str:
+    return f'<span class="lk-badge" style="background:{COLOURS[verdict]}">{verdict}</span>'
+
+
+def markdown(text: object) -> str:
+    return html.escape(_MARKDOWN.sub(r"\\\g<0>", " ".join(plain(text).split())), quote=False)
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    return f"{fence}text\n{plain(text)}\n{fence}"
+
+
+def markdown_table(headings: list[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *(map(markdown, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would run a cell that begins like a formula, so such a cell gets a leading apostrophe."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, list):
+            value = " ".join(f"{each[0]}:{each[1]}" if isinstance(each, tuple) else str(each) for each in value)
+        if isinstance(value, str):
+            return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + plain(value)
+        return value
+
+    texts = {name: table[name].astype(object).map(cell) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
+    return table.assign(**texts).to_csv(index=False, lineterminator="\n")  # type: ignore[misc]

@@ -1,0 +1,72 @@
+"""The icicle of allocation stacks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from leakkit._analysis.stacks import Frame, Stacks
+from leakkit._markup import COLOURS, plain
+from leakkit._names import api_name, base_name, shorten, site, size
+from leakkit._presentation.canvas import TEXT
+from leakkit._presentation.stack_text import is_nameless
+
+_DEPTH = 9
+_LETTERS = 104  # across the whole width
+
+
+@dataclass
+class Node:
+    bytes: int = 0
+    verdicts: set[str] = field(default_factory=set)
+    children: dict[str, Node] = field(default_factory=dict)
+
+    def height(self) -> int:
+        return max((1 + child.height() for child in self.children.values()), default=0)
+
+
+def _path(frames: list[Frame]) -> list[str]:
+    """From the outermost call in. The user's last few frames and the named calls under them tell the story."""
+    shown = [frame for frame in reversed(frames) if frame.origin != "system" and frame.library != "CUDA headers"]
+    names = [frame for frame in shown if not is_nameless(frame)]
+    own = [index for index, frame in enumerate(names) if frame.origin == "user"]
+    labels = [
+        f"{api_name(frame.function or '???')} {site(None, frame.file, frame.line) * (frame.origin == 'user')}".strip()
+        for frame in names[max(own[-1] - 3, 0) if own else 0 :]
+    ]
+    last = shown[-1] if shown else None
+    if not labels or (last and is_nameless(last)):
+        labels = [*labels[: _DEPTH - 1], f"inside {last.library or base_name(last.module or '???') if last else 'the system'}"]
+    return [label for label, _ in groupby(labels)][:_DEPTH]
+
+
+def tree(findings: pd.DataFrame, frames: pd.DataFrame) -> Node:
+    root, stacks = Node(), Stacks(frames)
+    paths: dict[tuple[Frame, ...], list[str]] = {}
+    for finding_id, count, verdict in zip(*(findings[name].tolist() for name in ("finding_id", "bytes", "verdict"))):
+        found = stacks.of(finding_id)
+        stack = tuple(found[0][1]) if found else ()
+        node = root
+        node.bytes += count
+        for label in paths.get(stack) or paths.setdefault(stack, _path(list(stack)) if stack else ["no stack"]):
+            node = node.children.setdefault(label, Node())
+            node.bytes += count
+            node.verdicts.add(verdict)
+    return root
+
+
+def draw(axes: Axes, node: Node, total: int, start: int = 0, depth: int = 0) -> None:
+    for label, child in sorted(node.children.items(), key=lambda each: -each[1].bytes):
+        if (share := child.bytes / total) < 0.002:
+            break
+        colour = COLOURS[min(child.verdicts)] if len(child.verdicts) == 1 else "#dddddd"
+        axes.add_patch(Rectangle((start, depth), child.bytes, 1, facecolor=colour, edgecolor="white", linewidth=1.2))
+        if (room := int(share * _LETTERS) - 1) >= 7:
+            text = f"{shorten(plain(label), room)}\n{size(child.bytes)}"
+            axes.text(start + child.bytes / 2, depth + 0.5, text, ha="center", va="center", **TEXT | {"fontsize": 9, "color": "black"})
+        draw(axes, child, total, start, depth + 1)
+        start += child.bytes
