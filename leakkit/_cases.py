@@ -53,17 +53,22 @@ class Case:
         label = self._entry("posted", name)
         return load(self._folder / "posted" / f"{name}.log", label=label)
 
+    def posted_text(self, name: str) -> str:
+        """The same, as it was posted."""
+        self._entry("posted", name)
+        return (self._folder / "posted" / f"{name}.log").read_text(encoding="utf-8")
+
     def logs(self, *names: str) -> Logs:
         """These recordings, with their counts."""
         return load(*map(self._path, names))
 
     def traces(self, *names: str) -> pd.DataFrame:
-        """These recorded traces, as `load_trace` gives them, with the recording's name as the source."""
-        return pd.concat([load_trace(self._path(name)).assign(source=name) for name in names], ignore_index=True)
+        """The recordings NAME-trace, as `load_trace` gives them, with NAME as the source."""
+        return pd.concat([load_trace(self._path(f"{n}-trace")).assign(source=n) for n in names], ignore_index=True)
 
     def printed(self, name: str) -> pd.DataFrame:
-        """Every column that the program printed in a recorded trace."""
-        return pd.read_csv(next(self._path(name).glob("*.csv*")))
+        """Every column that the program printed in the recording NAME-trace."""
+        return pd.read_csv(next(self._path(f"{name}-trace").glob("*.csv*")))
 
     def __repr__(self) -> str:
         facts = json.loads((self._path(next(iter(self._plan["recordings"]))) / manifest.NAME).read_text())

@@ -15,7 +15,7 @@ from leakkit._analysis.trend import axes_of, trend
 from leakkit._analysis.verdict import ALARMS
 from leakkit._logs import Logs
 from leakkit._markup import COLOURS
-from leakkit._names import base_name, plural, size
+from leakkit._names import base_name, plural, shorten, size
 from leakkit._presentation import canvas, icicle, summary
 from leakkit._presentation.canvas import DIM, TEXT, Bar
 
@@ -52,7 +52,7 @@ def growth(table: pd.DataFrame) -> Figure:
         home = next((p for p in panels if p[0]["memory"] == row["memory"] and _spread(p[0]) < 20 * _spread(row)), None)
         home.append(row) if home else panels.append([row])
     panels = panels or [[]]
-    height = 2.9 if len(panels) == 1 else 2.0
+    height = 2.9 if len(panels) == 1 and moving else 2.0
     lead = moving[0] if moving else None
     title = _finding(lead) if lead and lead["verdict"] in ALARMS else "Nothing here grows steadily with the iteration count"
     figure, all_axes = canvas.chart(title, _pairing(rows), canvas.provenance(table), [height] * len(panels), 1.15, 2.75)
@@ -107,7 +107,7 @@ def errors(table: pd.DataFrame) -> Figure:
     drawn = []
     for row in rows[:_MOST]:
         label = f"{row['count']:,}" + f", then {plural(row['consequences'], 'failed call')}" * bool(row["consequences"])
-        name = row["title"] + (f", kernel {row['kernel']}" if row["kernel"] else "")
+        name = row["title"] + (f", kernel {shorten(row['kernel'], 34)}" if row["kernel"] else "")
         drawn.append((name, f"{row['verdict']}, {summary.owner(row)}", [Bar(row["count"], COLOURS[row["verdict"]], label)]))
     return canvas.bars(_finding(rows[0]), f"Reports by kernel and line{_more(rows)}.", canvas.provenance(table), drawn, "reports")
 
@@ -122,15 +122,15 @@ def stacks(logs: Logs, table: pd.DataFrame | None = None) -> Figure:
     if findings.empty:
         return canvas.empty("No allocation stacks to show", "The table has no memory left at exit.", canvas.provenance(table))
     root = icicle.tree(findings, logs.frames)
-    subtitle = f"Where {size(root.bytes)} of {rows[0]['memory']} memory was allocated. Each call stands under its caller, as wide as its bytes."
+    subtitle = f"Where {size(root.bytes)} of {rows[0]['memory']} memory was allocated. Each call stands under its caller."
     figure, (axes,) = canvas.chart(_finding(rows[0]), subtitle, canvas.provenance(table), [0.42 * root.height() + 0.35])
     icicle.draw(axes, root, root.bytes)
     axes.set(xlim=(0, root.bytes), ylim=(root.height() + 0.1, -0.75), yticks=[])
     axes.set_xlabel("bytes", **TEXT | {"color": DIM})
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, prune="upper"))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value) if value else "0"))
-    keys = [Patch(color=colour, label=verdict) for verdict, colour in COLOURS.items() if verdict in set(findings["verdict"])]
-    keys += [Patch(color="#dddddd", label="several verdicts")] * (len(keys) > 1)
+    keys = [Patch(color=(colour, icicle.FADE), label=verdict) for verdict, colour in COLOURS.items() if verdict in set(findings["verdict"])]
+    keys += [Patch(color=("#dddddd", icicle.FADE), label="several verdicts")] * (len(keys) > 1)
     axes.legend(handles=keys, loc="upper left", ncols=6, frameon=False, fontsize=9.5, borderpad=0, borderaxespad=0, labelcolor=DIM)
     return figure
 

@@ -24,7 +24,8 @@ CANNOT_TELL = {
     "unreadable": "a file could not be read",
 }
 _INCOMPLETE = {"unprinted": "not every report was printed", "totals-differ": "the records do not add up to the summary"}
-WHOSE = {
+STAND_IN = "stand-in library"  # in a label, it keeps NVIDIA's name off the verdicts
+_WHOSE = {
     "user": "in your code",
     "vendor": "in NVIDIA's code",
     "third-party": "in third-party code",
@@ -51,7 +52,7 @@ class Answer:
         rows, codes = rows_of(self.causes), set(self.logs.notices["code"])
         doubts = [words for code, words in (CANNOT_TELL | _INCOMPLETE).items() if code in codes]
         unseen = self._unseen(rows, codes)
-        found = _alarms(rows, bool(self.logs.runs["label"].str.contains("stand-in library").any())) + _traces(self.trends)
+        found = _alarms(rows, bool(self.logs.runs["label"].str.contains(STAND_IN).any())) + _traces(self.trends)
         if found:
             text = ", ".join(found + _harmless(rows))
         elif doubts:
@@ -90,7 +91,7 @@ class Answer:
 
 
 def _alarms(rows: list[dict[str, Any]], stand_in: bool) -> list[str]:
-    whose = WHOSE | ({"vendor": "in the stand-in library"} if stand_in else {})
+    whose = _WHOSE | ({"vendor": "in the stand-in library"} if stand_in else {})
     counts = Counter((row["verdict"], row["owner"] if row["verdict"] != "suspect" else None) for row in rows)
     return [
         f"{plural(count, verdict)} {whose[owner] if owner else 'that these logs cannot settle'}"

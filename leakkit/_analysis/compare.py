@@ -44,7 +44,7 @@ def compare(before: Logs | pd.DataFrame, after: Logs | pd.DataFrame, released: I
         old, new = _match(old, new, key, pairs)
     pairs += [(row, None) for row in old] + [(None, row) for row in new]
     rows = [_row(one, other, *(table.attrs.get("notices") for table in tables)) for one, other in pairs]
-    rows.sort(key=lambda row: (row["verdict"] not in ALARMS, CHANGES.index(row["change"]), VERDICTS.index(row["verdict"])))
+    rows.sort(key=lambda row: (row["verdict"] not in ALARMS, CHANGES.index(row["change"]), VERDICTS.index(row["verdict"]), -(row["bytes"] or 0)))
     return from_rows(rows, _COLUMNS)
 
 

@@ -105,4 +105,4 @@ class Owners:
 
 def _on_statement(call: str) -> Ownership:
     advice = "Report it to NVIDIA with leakkit.report, with runs at three counts and a program that shows the release."
-    return Ownership("vendor", advice, f"It is NVIDIA's on your statement that you call {call}.", call)
+    return Ownership("vendor", advice, f"It is the library's own, on your statement that you call {call}.", call)

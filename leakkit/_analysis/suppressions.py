@@ -227,7 +227,7 @@ def _spelled(anchor: _Anchor) -> bool:
 
 
 def _valgrind(rule: _Rule, kinds: set[str | None], row: dict[str, Any]) -> str:
-    lines = [f"leakkit {row['cause_id']} {_UNSAFE.sub('?', row['title'])[:80]}", f"Memcheck:{rule.kind}"]
+    lines = [f"leakkit {row['cause_id']} {_UNSAFE.sub('', row['title'])[:80]}", f"Memcheck:{rule.kind}"]
     if rule.kind == "Leak":
         lines.append("match-leak-kinds: " + ",".join(kind for kind in _LEAK_KINDS.values() if kind in kinds))
     for index, (function, library_file) in enumerate(rule.anchors):

@@ -15,7 +15,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLoca
 
 from leakkit._analysis.answer import CANNOT_TELL
 from leakkit._markup import plain
-from leakkit._names import listed, shorten, size
+from leakkit._names import shorten, size
 
 WIDTH = 8.0  # inches, at 100 to the inch
 INK, DIM, GRID = "#1a1a1a", "#555555", "#e3e3e3"
@@ -23,7 +23,7 @@ TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK, "fon
 _MARGIN = 0.25
 _CAVEATS = CANNOT_TELL | {
     "reachable-hidden": "reachable blocks are not listed",
-    "no-leak-check": "leaks were not checked",
+    "no-leak-check": "a run had no leak check",
     "unprinted": "not every report was printed",
     "totals-differ": "the records do not add up to the summary",
 }
@@ -57,7 +57,7 @@ def provenance(table: pd.DataFrame) -> list[str]:
     codes = {code for _, each in table.attrs.get("notices", ()) for code in each}
     caveats = [words for code, words in _CAVEATS.items() if code in codes]
     return [f"{label[:1].upper()}{label[1:]}." for label in dict.fromkeys(labels)] + (
-        [f"Note: {listed(caveats)}."] if caveats else []
+        [f"Note: {'; '.join(caveats)}."] if caveats else []
     )
 
 
@@ -109,13 +109,13 @@ def bars(title: str, subtitle: str, flags: Iterable[str], rows: list[tuple[str, 
     start = 0.5 if logarithmic else 0
     if logarithmic:
         axes.set_xscale("log")
-        axes.set_xlim(start, start * max(most / start, 100) ** 1.42)  # room for the label after the longest bar
+        axes.set_xlim(start, start * max(most / start, 100) ** 1.5)  # room for the label after the longest bar
         step = 1000 if most > 1e4 else 10
         axes.xaxis.set_major_locator(FixedLocator([step**power for power in range(8) if step**power < most * 30]))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
     else:
-        axes.set_xlim(0, most * 1.3)
+        axes.set_xlim(0, most * 1.45)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set_xlabel("bytes, on a logarithmic scale" if logarithmic else unit, **TEXT | {"color": DIM})
     axes.set_ylim(sum(heights), 0)

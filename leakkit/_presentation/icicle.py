@@ -15,7 +15,8 @@ from leakkit._names import api_name, base_name, shorten, site, size
 from leakkit._presentation.canvas import TEXT
 from leakkit._presentation.stack_text import is_nameless
 
-_DEPTH = 9
+_DEPTH, _OWN = 8, 4
+FADE = 0.7  # so that black text reads on every colour
 _LETTERS = 104  # across the whole width
 
 
@@ -30,18 +31,15 @@ class Node:
 
 
 def _path(frames: list[Frame]) -> list[str]:
-    """From the outermost call in. The user's last few frames and the named calls under them tell the story."""
+    """From the outermost call in. The user's last few frames, and the call into each library, tell the story."""
     shown = [frame for frame in reversed(frames) if frame.origin != "system" and frame.library != "CUDA headers"]
-    names = [frame for frame in shown if not is_nameless(frame)]
-    own = [index for index, frame in enumerate(names) if frame.origin == "user"]
-    labels = [
-        f"{api_name(frame.function or '???')} {site(None, frame.file, frame.line) * (frame.origin == 'user')}".strip()
-        for frame in names[max(own[-1] - 3, 0) if own else 0 :]
-    ]
-    last = shown[-1] if shown else None
-    if not labels or (last and is_nameless(last)):
-        labels = [*labels[: _DEPTH - 1], f"inside {last.library or base_name(last.module or '???') if last else 'the system'}"]
-    return [label for label, _ in groupby(labels)][:_DEPTH]
+    own = [frame for frame in shown if frame.origin == "user" and not is_nameless(frame)]
+    labels = [f"{api_name(frame.function or '???')} {site(None, frame.file, frame.line)}".strip() for frame in own[-_OWN:]]
+    inner = shown[len(shown) - shown[::-1].index(own[-1]) :] if own else shown
+    for library, group in groupby(inner, lambda frame: frame.library or base_name(frame.module or "???")):
+        entry = next((frame.function for frame in group if frame.function and not is_nameless(frame)), None)
+        labels.append(api_name(entry) if entry else f"inside {library}")
+    return labels[:_DEPTH] or ["inside the system"]
 
 
 def tree(findings: pd.DataFrame, frames: pd.DataFrame) -> Node:
@@ -64,9 +62,10 @@ def draw(axes: Axes, node: Node, total: int, start: int = 0, depth: int = 0) -> 
         if (share := child.bytes / total) < 0.002:
             break
         colour = COLOURS[min(child.verdicts)] if len(child.verdicts) == 1 else "#dddddd"
-        axes.add_patch(Rectangle((start, depth), child.bytes, 1, facecolor=colour, edgecolor="white", linewidth=1.2))
-        if (room := int(share * _LETTERS) - 1) >= 7:
-            text = f"{shorten(plain(label), room)}\n{size(child.bytes)}"
+        axes.add_patch(Rectangle((start, depth), child.bytes, 1, facecolor=(colour, FADE), edgecolor="white", linewidth=1.2))
+        if (room := int(share * _LETTERS)) >= 7:
+            name = label if len(label) <= room else label.rpartition(" ")[2]
+            text = f"{shorten(plain(name), room)}\n" * (len(name) <= room or room > 20) + size(child.bytes)
             axes.text(start + child.bytes / 2, depth + 0.5, text, ha="center", va="center", **TEXT | {"fontsize": 9, "color": "black"})
         draw(axes, child, total, start, depth + 1)
         start += child.bytes

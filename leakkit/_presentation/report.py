@@ -158,7 +158,7 @@ def _blocks(answer: Answer, sentence: str, figures: list[str]) -> Iterator[Block
         if row["growth"]:
             yield "table", (["Iterations", "Bytes at exit", "Log"], [(f"{n:,}", f"{b:,}", base_name(s)) for n, b, s in row["growth"]])
         if row["finding_ids"] and (found := stacks.of(int(_findings(logs, row)["finding_id"].iloc[0]))):
-            yield "p", f"The stack of 1 of its {plural(row['findings'], 'record')}; > marks the program's own frames:".replace("1 of its 1 record", "its record")
+            yield "p", f"One stack, from {plural(row['findings'], 'record')}, with the program's own frames marked:"
             yield "code", stacks_text(found)
         if row["owner"] != "vendor":
             yield "p", f"Next: {row['advice']}"

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable
 from typing import Any
 
-from leakkit._analysis.answer import Answer
+from leakkit._analysis.answer import STAND_IN, Answer
 from leakkit._analysis.growth import Iterations
 from leakkit._analysis.tables import rows_of
 from leakkit._analysis.verdict import ALARMS
@@ -15,7 +15,7 @@ from leakkit._markup import badge, block, escape, note, plain
 from leakkit._names import base_name, plural, shorten, size
 
 Row = dict[str, Any]
-_OWNERS = {"user": "yours", "vendor": "vendor's", "third-party": "third party's", "unknown": "owner unknown"}
+_OWNERS = {"user": "yours", "vendor": "NVIDIA's", "third-party": "third party's", "unknown": "owner unknown"}
 _MOST = 40  # rows; the table has the rest
 
 
@@ -42,11 +42,11 @@ def amount(row: Row) -> str:
     if row["bytes"] is None:
         return plural(row["count"] or row["findings"], "report") if row["findings"] else ""
     rate = row["bytes_per_iteration"]
-    return f"{size(row['bytes'])} {row['memory']}" + (f", +{size(rate)} each" if rate and row["verdict"] in ALARMS else "")
+    return f"{size(row['bytes'])} {row['memory']}" + (f", +{size(rate)}/iteration" if rate and row["verdict"] in ALARMS else "")
 
 
 def owner(row: Row) -> str:
-    return _OWNERS[row["owner"]]
+    return "the stand-in's" if row["owner"] == "vendor" and STAND_IN in (row["label"] or "") else _OWNERS[row["owner"]]
 
 
 def pairing(pairs: Iterable[tuple[int, str]]) -> str:
@@ -77,7 +77,7 @@ def top_html(answer: Answer) -> str:
 
 def heading_html(row: Row) -> str:
     return (
-        f'<div class="lk-row">{badge(row["verdict"])} <span class="lk-title">{escape(shorten(row["title"], 110))}</span> '
+        f'<div class="lk-row">{badge(row["verdict"])} <b class="lk-title">{escape(shorten(row["title"], 110))}</b> '
         f'<span>{escape(amount(row))}</span> <span class="lk-dim" style="min-width:100px">{owner(row)}</span></div>'
     )
 

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: lab test lint benchmark notebooks recordings
+
+lab: $(VENV)/.installed
+	$(BIN)/leakkit lab . $(LAB_FLAGS)
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.installed-benchmark
+	$(BIN)/python benchmarks/speed.py
+
+notebooks: $(VENV)/.installed-dev
+	$(BIN)/python scripts/refresh_notebooks.py
+
+# Needs a GPU, nvcc, compute-sanitizer and Valgrind.
+recordings: $(VENV)/.installed
+	$(BIN)/python scripts/refresh_recordings.py data/cases/*/
+	$(MAKE) notebooks
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "leakkit needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,13 @@
+name: leakkit
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11
+  - ipywidgets>=8.1
+  - jupyterlab>=4.0
+  - matplotlib>=3.8
+  - numpy>=1.26
+  - pandas>=2.1
+  - pip
+  - pip:
+      - --editable .
