@@ -38,15 +38,18 @@ class Case:
             raise LeakkitError(f"{self._folder}: not a case ({error}).") from None
         missing = [tool for tool in self._plan["needs"] if not shutil.which(tool)]
         if live and missing:
-            raise LeakkitError(f"Recording {self._folder.name} needs {listed(missing)}, not found here. Use live=False.")
+            raise LeakkitError(
+                f"Recording {self._folder.name} needs {listed(missing)}, not found here. Use live=False."
+            )
         self._live = not missing if live is None else live
         self._recordings = self._folder / ("live" if self._live else "recorded")
         if self._live:
             self._record(self._recordings)
 
     def source(self) -> str:
-        """The reproducer's text."""
-        return (self._folder / self._plan["source"]).read_text()
+        """The reproducer, with line numbers to hold the verdicts against."""
+        lines = (self._folder / self._plan["source"]).read_text().splitlines()
+        return "\n".join(f"{number:2} {line}" for number, line in enumerate(lines, 1))
 
     def posted(self, name: str) -> Logs:
         """A log from the original report, labelled as what it is."""
@@ -73,7 +76,10 @@ class Case:
     def __repr__(self) -> str:
         facts = json.loads((self._path(next(iter(self._plan["recordings"]))) / manifest.NAME).read_text())
         how = "Recorded just now on this machine" if self._live else f"Replaying recordings of {facts['date']}"
-        machine = [facts["gpu"] and f"{facts['gpu']}, driver {facts['driver']}", facts.get("cuda") and f"CUDA {facts['cuda']}"]
+        machine = [
+            facts["gpu"] and f"{facts['gpu']}, driver {facts['driver']}",
+            facts.get("cuda") and f"CUDA {facts['cuda']}",
+        ]
         machine = machine if "nvcc" in self._plan["needs"] else []
         parts = [*machine, f"{facts['tool']} {facts['tool_version']}", facts["label"]]
         return f"{how}: {'; '.join(filter(None, parts))}."

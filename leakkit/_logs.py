@@ -43,7 +43,9 @@ class Logs:
         tools = listed(self.runs["tool"].unique().tolist()) if len(self.runs) else "any checker"
         text = f"{plural(len(self.runs), 'run')} of {tools}: {plural(len(self.findings), 'finding')}"
         series = len(self.traces[["source", "series"]].drop_duplicates())
-        return f"{text}, {plural(len(self.frames), 'frame')}" + f", {plural(series, 'memory trace')}" * bool(series) + "."
+        return (
+            f"{text}, {plural(len(self.frames), 'frame')}" + f", {plural(series, 'memory trace')}" * bool(series) + "."
+        )
 
     def __repr__(self) -> str:
         return plain("\n".join([*(f"[{heading}] {text}" for heading, text in warnings_of(self)), self._size()]))

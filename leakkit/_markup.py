@@ -45,7 +45,7 @@ def block(*pieces: str) -> str:
 
 def note(heading: str, text: str, bad: bool = False) -> str:
     body = escape(text).replace("\n", "<br>")
-    return f'<div class="lk-note{" lk-bad" * bad}"><b>{escape(heading)}</b> {body}</div>'
+    return f'<div class="lk-note{" lk-bad" * bad}"><b>{escape(heading)}:</b> {body}</div>'
 
 
 def badge(verdict: str) -> str:
@@ -76,5 +76,7 @@ def csv(table: pd.DataFrame) -> str:
             return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + plain(value)
         return value
 
-    texts = {name: table[name].astype(object).map(cell) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
+    texts = {
+        name: table[name].astype(object).map(cell) for name in table if not pd.api.types.is_numeric_dtype(table[name])
+    }
     return table.assign(**texts).to_csv(index=False, lineterminator="\n")  # type: ignore[misc]

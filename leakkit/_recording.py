@@ -86,7 +86,9 @@ def record(
         finally:
             manifest.write(folder, facts, entries)
         if trouble := job.trouble(facts, entries[-1]):
-            raise LeakkitError(f"`{shlex.join(filled)}` under {tool}: {trouble}\nWhat was recorded is in {folder}, and can be loaded.")
+            raise LeakkitError(
+                f"`{shlex.join(filled)}` under {tool}: {trouble}\nWhat was recorded is in {folder}, and can be loaded."
+            )
     return load(folder, progress=progress)
 
 
@@ -107,12 +109,16 @@ def _check(command: Any, tool: str, iterations: Iterable[int] | None, cwd: Any) 
     if len(set(counts)) < len(counts):
         raise LeakkitError(f"iterations holds a count twice: {counts}.")
     if varies == (counts == [None]) and (varies or len(counts) > 1):
-        raise LeakkitError("Counts and {n} go together: put {n} in the command where the count goes, and give iterations.")
+        raise LeakkitError(
+            "Counts and {n} go together: put {n} in the command where the count goes, and give iterations."
+        )
     if tool in _INSTALL and not shutil.which(tool):
         raise LeakkitError(f"{tool} was not found on PATH. {_INSTALL[tool]}.")
     if cwd and not Path(cwd).is_dir():
         raise LeakkitError(f"{cwd}: no such folder to run the command in.")
-    if "{n}" not in words[0] and not shutil.which(Path(cwd or ".").resolve() / words[0] if "/" in words[0] else words[0]):
+    if "{n}" not in words[0] and not shutil.which(
+        Path(cwd or ".").resolve() / words[0] if "/" in words[0] else words[0]
+    ):
         hint = f" Did you mean ./{words[0]}?" if "/" not in words[0] and Path(cwd or ".", words[0]).exists() else ""
         raise LeakkitError(f"{words[0]}: no such program, or it is not executable.{hint}")
     return words, [None if count is None else int(count) for count in counts]
@@ -123,7 +129,9 @@ def _prepare(folder: Path, tool: str, overwrite: bool) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / manifest.NAME).exists():
             if not overwrite:
-                raise LeakkitError(f"{folder} already holds a recording. Choose another folder, or ask to overwrite it.")
+                raise LeakkitError(
+                    f"{folder} already holds a recording. Choose another folder, or ask to overwrite it."
+                )
             for name in manifest.files(manifest.parse((folder / manifest.NAME).read_bytes())):
                 (folder / Path(name).name).unlink(missing_ok=True)
         if taken := next(folder.glob(f"{tool}.*"), None):
@@ -144,7 +152,9 @@ def _output(*command: str) -> str:
 def _environment(tool: str) -> dict[str, str | None]:
     gpus = _output("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").splitlines()
     names, drivers = zip(*(line.rpartition(", ")[::2] for line in gpus)) if gpus else ((), ())
-    version = re.search(r"(?:-|Version |version\s+: )(\d+(?:\.\d+)+)", _output(tool, "--version") if tool in _INSTALL else "")
+    version = re.search(
+        r"(?:-|Version |version\s+: )(\d+(?:\.\d+)+)", _output(tool, "--version") if tool in _INSTALL else ""
+    )
     cuda = re.search(r"release (\d+\.\d+)", _output("nvcc", "--version")) if gpus else None
     system = platform.system()
     with contextlib.suppress(OSError, KeyError):
@@ -172,7 +182,11 @@ class _Job:
     def run(self, words: list[str], entry: dict[str, Any]) -> None:
         stem = self.tool + (".run" if entry["iterations"] is None else f".n{entry['iterations']}")
         flags = self._flags()
-        shown = {"asan": [f"ASAN_OPTIONS={':'.join(flags)}", *words], "nvidia-smi": [self.tool, *flags], "stdout": words}
+        shown = {
+            "asan": [f"ASAN_OPTIONS={':'.join(flags)}", *words],
+            "nvidia-smi": [self.tool, *flags],
+            "stdout": words,
+        }
         entry.update(tool_command=shlex.join(shown.get(self.tool, [self.tool, *flags, *words])))
         entry.update(exit_code=None, timed_out=False, logs=[], output=stem + manifest.OUTPUT)
         raw, env = self.folder / f"{stem}.raw", self.env
@@ -216,7 +230,9 @@ class _Job:
             finally:
                 sampler.terminate()
 
-    def _wait(self, words: list[str], env: dict[str, str], out: IO[bytes], err: IO[bytes], entry: dict[str, Any]) -> None:
+    def _wait(
+        self, words: list[str], env: dict[str, str], out: IO[bytes], err: IO[bytes], entry: dict[str, Any]
+    ) -> None:
         try:
             process = subprocess.Popen(
                 words, cwd=self.cwd, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err, start_new_session=True

@@ -31,19 +31,35 @@ def causes(table: pd.DataFrame) -> Figure:
     """The rows of `triage`, worst first, on a scale that shows one byte beside megabytes."""
     rows = _rows(table, "causes")
     if not rows:
-        return canvas.empty("No causes to show", "The table is empty: nothing was reported, or a filter hides it.", canvas.provenance(table))
+        return canvas.empty(
+            "No causes to show",
+            "The table is empty: nothing was reported, or a filter hides it.",
+            canvas.provenance(table),
+        )
     drawn = [
-        (row["title"], f"{row['verdict']}, {summary.owner(row)}", [Bar(row["bytes"], COLOURS[row["verdict"]], summary.amount(row))])
+        (
+            row["title"],
+            f"{row['verdict']}, {summary.owner(row)}",
+            [Bar(row["bytes"], COLOURS[row["verdict"]], summary.amount(row))],
+        )
         for row in rows[:_MOST]
     ]
-    return canvas.bars(_finding(rows[0]), f"Causes, worst first{_more(rows)}. {_pairing(rows)}", canvas.provenance(table), drawn, "bytes")
+    return canvas.bars(
+        _finding(rows[0]),
+        f"Causes, worst first{_more(rows)}. {_pairing(rows)}",
+        canvas.provenance(table),
+        drawn,
+        "bytes",
+    )
 
 
 def growth(table: pd.DataFrame) -> Figure:
     """Memory against the iteration count, with the slope, for the rows of `triage` that have counts."""
     rows = [row for row in _rows(table, "growth") if row["growth"]]
     if not rows:
-        return canvas.empty("No growth to show", "It takes comparable runs at two or more iteration counts.", canvas.provenance(table))
+        return canvas.empty(
+            "No growth to show", "It takes comparable runs at two or more iteration counts.", canvas.provenance(table)
+        )
     moving = [row for row in rows if _spread(row) and (row["verdict"] in ALARMS or not row["rule"])][:6]
     flat = [row for row in rows if not _spread(row)]
     # Lines share a panel only when one scale and one kind of memory serve them.
@@ -54,19 +70,29 @@ def growth(table: pd.DataFrame) -> Figure:
     panels = panels or [[]]
     height = 2.9 if len(panels) == 1 and moving else 2.0
     lead = moving[0] if moving else None
-    title = _finding(lead) if lead and lead["verdict"] in ALARMS else "Nothing here grows steadily with the iteration count"
+    title = (
+        _finding(lead) if lead and lead["verdict"] in ALARMS else "Nothing here grows steadily with the iteration count"
+    )
     figure, all_axes = canvas.chart(title, _pairing(rows), canvas.provenance(table), [height] * len(panels), 1.15, 2.75)
     for axes, members in zip(all_axes, panels):
         memory, ends = (members or rows)[0]["memory"], []
         lines = [(row, f"{row['title']}\n{row['verdict']}: {_slope(row)}") for row in members]
-        still = [row for row in flat if row["memory"] == memory and axes is all_axes[0]]
+        still, flat = [r for r in flat if r["memory"] == memory], [r for r in flat if r["memory"] != memory]
         for verdict in dict.fromkeys(row["verdict"] for row in still):
             same = [row for row in still if row["verdict"] == verdict]
             names = ", ".join(row["title"] for row in same)
             lines.append((same[0], f"{names if len(names) < 60 else plural(len(same), 'cause')}\n{verdict}: no growth"))
         for index, (row, label) in enumerate(lines):
             x, y = [n for n, _, _ in row["growth"]], [size - row["growth"][0][1] for _, size, _ in row["growth"]]
-            axes.plot(x, y, "o", linestyle=_DASHES[index % 4 * (index < len(members))], color=COLOURS[row["verdict"]], linewidth=2, clip_on=False)
+            axes.plot(
+                x,
+                y,
+                "o",
+                linestyle=_DASHES[index % 4 * (index < len(members))],
+                color=COLOURS[row["verdict"]],
+                linewidth=2,
+                clip_on=False,
+            )
             ends.append((x[-1], y[-1], label))
         counts = sorted({n for row in members or rows for n, _, _ in row["growth"]})
         axes.set_xticks([n for i, n in enumerate(counts) if not i or n - counts[i - 1] > counts[-1] / 20])
@@ -88,28 +114,54 @@ def before_after(table: pd.DataFrame) -> Figure:
         each = []
         for side in ("before", "after"):
             count, total = row[f"count_{side}"], row[f"bytes_{side}"]
-            words = f"{size(total)} {row['memory']}" if total is not None else "unknown" if count is None else plural(count, "report")
+            words = (
+                f"{size(total)} {row['memory']}"
+                if total is not None
+                else "unknown"
+                if count is None
+                else plural(count, "report")
+            )
             verdict = row[f"verdict_{side}"]
-            label = f"{side}: {words}, {verdict}" if verdict else f"{side}: {'unknown' if words == 'unknown' else 'none'}"
-            each.append(Bar(total if verdict else 0, COLOURS[verdict or row["verdict"]], label, hollow=side == "before"))
+            label = (
+                f"{side}: {words}, {verdict}" if verdict else f"{side}: {'unknown' if words == 'unknown' else 'none'}"
+            )
+            each.append(
+                Bar(total if verdict else 0, COLOURS[verdict or row["verdict"]], label, hollow=side == "before")
+            )
         drawn.append((row["title"], row["change"] or "cannot tell", each))
     lead = rows[0]
     changed = lead["change"] != "unchanged" or lead["verdict"] in ALARMS
-    title = f"{(lead['change'] or 'cannot tell').capitalize()}: {lead['verdict']}, {lead['title']}" if changed else "No leak or error came or went"
-    return canvas.bars(title, f"Each cause before and after{_more(rows, 8)}. {lead['note'] or ''}", canvas.provenance(table), drawn, "bytes")
+    title = (
+        f"{(lead['change'] or 'cannot tell').capitalize()}: {lead['verdict']}, {lead['title']}"
+        if changed
+        else "No leak or error came or went"
+    )
+    return canvas.bars(
+        title,
+        f"Each cause before and after{_more(rows, 8)}. {lead['note'] or ''}",
+        canvas.provenance(table),
+        drawn,
+        "bytes",
+    )
 
 
 def errors(table: pd.DataFrame) -> Figure:
     """The rows of `triage` that are not leaks, by kernel and line."""
     rows = [row for row in _rows(table, "errors") if row["count"]]
     if not rows:
-        return canvas.empty("No errors to show", "The table has no invalid access, race or failed call.", canvas.provenance(table))
+        return canvas.empty(
+            "No errors to show", "The table has no invalid access, race or failed call.", canvas.provenance(table)
+        )
     drawn = []
     for row in rows[:_MOST]:
         label = f"{row['count']:,}" + f", then {plural(row['consequences'], 'failed call')}" * bool(row["consequences"])
         name = row["title"] + (f", kernel {shorten(row['kernel'], 34)}" if row["kernel"] else "")
-        drawn.append((name, f"{row['verdict']}, {summary.owner(row)}", [Bar(row["count"], COLOURS[row["verdict"]], label)]))
-    return canvas.bars(_finding(rows[0]), f"Reports by kernel and line{_more(rows)}.", canvas.provenance(table), drawn, "reports")
+        drawn.append(
+            (name, f"{row['verdict']}, {summary.owner(row)}", [Bar(row["count"], COLOURS[row["verdict"]], label)])
+        )
+    return canvas.bars(
+        _finding(rows[0]), f"Reports by kernel and line{_more(rows)}.", canvas.provenance(table), drawn, "reports"
+    )
 
 
 def stacks(logs: Logs, table: pd.DataFrame | None = None) -> Figure:
@@ -118,20 +170,39 @@ def stacks(logs: Logs, table: pd.DataFrame | None = None) -> Figure:
     table = triage.triage(logs) if table is None else table
     rows = [row for row in _rows(table, "stacks") if row["bytes"]]
     findings = selection.sized(selection.with_causes(logs, table), table, logs.runs)
-    findings = findings[findings["bytes"].fillna(0).gt(0) & findings["memory"].isin([row["memory"] for row in rows[:1]])]
+    findings = findings[
+        findings["bytes"].fillna(0).gt(0) & findings["memory"].isin([row["memory"] for row in rows[:1]])
+    ]
     if findings.empty:
-        return canvas.empty("No allocation stacks to show", "The table has no memory left at exit.", canvas.provenance(table))
+        return canvas.empty(
+            "No allocation stacks to show", "The table has no memory left at exit.", canvas.provenance(table)
+        )
     root = icicle.tree(findings, logs.frames)
-    subtitle = f"Where {size(root.bytes)} of {rows[0]['memory']} memory was allocated. Each call stands under its caller."
+    subtitle = (
+        f"Where {size(root.bytes)} of {rows[0]['memory']} memory was allocated. Each call stands under its caller."
+    )
     figure, (axes,) = canvas.chart(_finding(rows[0]), subtitle, canvas.provenance(table), [0.42 * root.height() + 0.35])
     icicle.draw(axes, root, root.bytes)
     axes.set(xlim=(0, root.bytes), ylim=(root.height() + 0.1, -0.75), yticks=[])
     axes.set_xlabel("bytes", **TEXT | {"color": DIM})
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, prune="upper"))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value) if value else "0"))
-    keys = [Patch(color=(colour, icicle.FADE), label=verdict) for verdict, colour in COLOURS.items() if verdict in set(findings["verdict"])]
+    keys = [
+        Patch(color=(colour, icicle.FADE), label=verdict)
+        for verdict, colour in COLOURS.items()
+        if verdict in set(findings["verdict"])
+    ]
     keys += [Patch(color=("#dddddd", icicle.FADE), label="several verdicts")] * (len(keys) > 1)
-    axes.legend(handles=keys, loc="upper left", ncols=6, frameon=False, fontsize=9.5, borderpad=0, borderaxespad=0, labelcolor=DIM)
+    axes.legend(
+        handles=keys,
+        loc="upper left",
+        ncols=6,
+        frameon=False,
+        fontsize=9.5,
+        borderpad=0,
+        borderaxespad=0,
+        labelcolor=DIM,
+    )
     return figure
 
 
@@ -150,9 +221,13 @@ def trace(table: pd.DataFrame) -> Figure:
     for axes, unit in zip(all_axes, per):
         ends = []
         for row in (row for row in shown if row["per"] == unit):
-            _, x, y = axes_of(table[(table["source"] == row["source"]) & (table["series"] == row["series"])].dropna(subset="bytes"))
+            _, x, y = axes_of(
+                table[(table["source"] == row["source"]) & (table["series"] == row["series"])].dropna(subset="bytes")
+            )
             alike = sum(_SHAPES[each["shape"]] == _SHAPES[row["shape"]] for each in shown[: shown.index(row)])
-            axes.plot(x, y, color=COLOURS[_SHAPES[row["shape"]]], linestyle=_DASHES[alike % 4], linewidth=2, clip_on=False)
+            axes.plot(
+                x, y, color=COLOURS[_SHAPES[row["shape"]]], linestyle=_DASHES[alike % 4], linewidth=2, clip_on=False
+            )
             last = max([index for index, value in enumerate(y) if value == row["end_bytes"]], default=-1)
             level = f"+{size(row['rate'])} per {unit}" if row["rate"] else size(y[last])
             ends.append((x[last], y[last], f"{row['name']}\n{row['shape']}: {level}"))
@@ -168,10 +243,10 @@ def _rows(table: pd.DataFrame, name: str) -> list[_Row]:
 
 
 def _finding(row: _Row) -> str:
-    if row["verdict"] not in ALARMS:
-        return f"Worst shown: {row['title']}, {summary.amount(row)}, is {'an artifact' if row['verdict'] == 'artifact' else 'one-time'}"
-    if row["bytes_per_iteration"]:
-        return f"{row['verdict'].capitalize()}: {row['title']} grows by {size(row['bytes_per_iteration'])} per iteration"
+    if row["bytes_per_iteration"] and row["verdict"] in ALARMS:
+        return (
+            f"{row['verdict'].capitalize()}: {row['title']} grows by {size(row['bytes_per_iteration'])} per iteration"
+        )
     amount = f"{size(row['bytes'])} of {row['memory']} memory" if row["bytes"] is not None else summary.amount(row)
     return f"{row['verdict'].capitalize()}: {row['title']}" + f", {amount}" * bool(amount)
 

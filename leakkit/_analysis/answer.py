@@ -25,6 +25,7 @@ CANNOT_TELL = {
 }
 _INCOMPLETE = {"unprinted": "not every report was printed", "totals-differ": "the records do not add up to the summary"}
 STAND_IN = "stand-in library"  # in a label, it keeps NVIDIA's name off the verdicts
+_START_UP = ("CUDA start-up", "Kernel loading", "Library loading", "C++ exception pool", "MPI start-up")
 _WHOSE = {
     "user": "in your code",
     "vendor": "in NVIDIA's code",
@@ -59,8 +60,10 @@ class Answer:
             text, doubts = f"These logs cannot tell: {listed(doubts)}", []
             text += f"; they show only {listed(harmless)}" if (harmless := _harmless(rows)) else ""
         else:
-            blind = {"leaks", "reachable blocks", "host memory"}.intersection(unseen)
-            clean = "No error" if "leaks" in blind else "Nothing lost and no error" if blind else "No leak or error"
+            blind = {"reachable blocks", "host memory"}.intersection(unseen)
+            clean = (
+                "No error" if "no-leak-check" in codes else "Nothing lost and no error" if blind else "No leak or error"
+            )
             text = ", ".join([f"{clean} found", *_harmless(rows)])
         text += f"; but {listed(doubts)}" if doubts else ""
         text += f"; not checked: {listed(unseen)}" if unseen else ""
@@ -68,13 +71,19 @@ class Answer:
 
     def _unseen(self, rows: list[dict[str, Any]], codes: set[str]) -> list[str]:
         tools = set(self.logs.runs["tool"])
-        if "no-leak-check" in codes:
+        unchecked = (self.logs.notices["code"] == "no-leak-check").sum()
+        if unchecked and unchecked == len(self.logs.runs):
             return ["leaks"]
         leaks = any(row["verdict"] == "leak" for row in rows)
-        unseen = ["reachable blocks"] * ("reachable-hidden" in codes or ("asan" in tools and "valgrind" not in tools))
+        unseen = [f"leaks in {plural(unchecked, 'run')}"] * bool(unchecked)
+        unseen += ["reachable blocks"] * ("reachable-hidden" in codes or ("asan" in tools and "valgrind" not in tools))
         if not leaks and tools and tools.isdisjoint(("valgrind", "asan")):
             unseen.append("host memory")
-        if not leaks and tools <= {"valgrind", "asan"} and any(row["library"] == "CUDA driver" or row["rule"] == "CUDA start-up" for row in rows):
+        if (
+            not leaks
+            and tools <= {"valgrind", "asan"}
+            and any(row["library"] == "CUDA driver" or row["rule"] == "CUDA start-up" for row in rows)
+        ):
             unseen += ["device memory"] * self.trends.empty
         held = [row for row in rows if row["bytes"] is not None]
         return unseen + ["growth"] * (not leaks and bool(held) and not any(row["growth"] for row in held))
@@ -101,8 +110,15 @@ def _alarms(rows: list[dict[str, Any]], stand_in: bool) -> list[str]:
 
 
 def _traces(trends: pd.DataFrame) -> list[str]:
-    words = {"growing": "with growing memory", "unclear": "that cannot tell", "plateau": "levelling off", "flat": "staying flat"}
-    return [f"{plural(count, 'trace')} {words[shape]}" for shape in words if (count := (trends["shape"] == shape).sum())]
+    words = {
+        "growing": "with growing memory",
+        "unclear": "that cannot tell",
+        "plateau": "levelling off",
+        "flat": "staying flat",
+    }
+    return [
+        f"{plural(count, 'trace')} {words[shape]}" for shape in words if (count := (trends["shape"] == shape).sum())
+    ]
 
 
 def _harmless(rows: list[dict[str, Any]]) -> list[str]:
@@ -110,8 +126,8 @@ def _harmless(rows: list[dict[str, Any]]) -> list[str]:
     parts = []
     for memory in ("host", "device"):
         if total := sum(row["bytes"] or 0 for row in once if row["memory"] == memory):
-            caches = sum(row["bytes"] or 0 for row in once if not row["rule"] or row["owner"] != "vendor")
-            what = "device memory" if memory == "device" else "start-up" if caches < total / 2 else "host memory"
+            start = sum(row["bytes"] or 0 for row in once if row["rule"] in _START_UP and row["memory"] == memory)
+            what = "start-up" if memory == "host" and start > total / 2 else f"{memory} memory"
             parts.append(f"{size(total)} of one-time {what}")
     if at_exit := sum(row["findings"] for row in once if row["bytes"] is None and row["count"]):
         parts.append(plural(at_exit, "harmless report"))

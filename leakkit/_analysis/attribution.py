@@ -148,9 +148,7 @@ class Attributor:
         return self._fitting[key]
 
 
-def fitting_rule(
-    rules: tuple[Noise, ...], kind: str, text: str, each: int, tool: str, said: str
-) -> Noise | None:
+def fitting_rule(rules: tuple[Noise, ...], kind: str, text: str, each: int, tool: str, said: str) -> Noise | None:
     """The first of a stack's rules that also fits the record. `each` is the size of one block."""
     groups = {kind, *(["leaks"] if kind in LEAK_KINDS else []), *(["host leaks"] if kind in LEAK_KINDS[:4] else [])}
     for rule in rules:

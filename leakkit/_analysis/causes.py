@@ -93,7 +93,9 @@ class Cause:
     def where(self) -> str:
         """`under cufftPlan1d at fft.cu:21`, or as much of it as is known."""
         call = f"under {self.api}" if self.api else f"inside {self.library}" if self.library else ""
-        return f"{call} {self.at}".strip() or ("from malloc in a kernel" if self.on_device_heap else "at an unknown place")
+        return f"{call} {self.at}".strip() or (
+            "from malloc in a kernel" if self.on_device_heap else "at an unknown place"
+        )
 
     @property
     def on_device_heap(self) -> bool:
@@ -137,7 +139,9 @@ def cells_of(findings: pd.DataFrame) -> list[Cell]:
     if findings.empty:
         return []
     columns: dict[str, Any] = {name: findings[name].array for name in (*_KEYS, "message", "detail")}
-    codes = [pd.factorize(np.asarray(columns[name], dtype=object if name == "site_line" else None))[0] for name in _KEYS]
+    codes = [
+        pd.factorize(np.asarray(columns[name], dtype=object if name == "site_line" else None))[0] for name in _KEYS
+    ]
     varieties, variety = _varieties(np.asarray(columns["kind"]), codes[1], np.asarray(columns["message"]))
     group = np.zeros(len(findings), dtype=np.int64)
     for part in (*codes, variety):

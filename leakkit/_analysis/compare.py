@@ -44,7 +44,14 @@ def compare(before: Logs | pd.DataFrame, after: Logs | pd.DataFrame, released: I
         old, new = _match(old, new, key, pairs)
     pairs += [(row, None) for row in old] + [(None, row) for row in new]
     rows = [_row(one, other, *(table.attrs.get("notices") for table in tables)) for one, other in pairs]
-    rows.sort(key=lambda row: (row["verdict"] not in ALARMS, CHANGES.index(row["change"]), VERDICTS.index(row["verdict"]), -(row["bytes"] or 0)))
+    rows.sort(
+        key=lambda row: (
+            row["verdict"] not in ALARMS,
+            CHANGES.index(row["change"]),
+            VERDICTS.index(row["verdict"]),
+            -(row["bytes"] or 0),
+        )
+    )
     return from_rows(rows, _COLUMNS)
 
 
@@ -55,7 +62,14 @@ def identity(row: Row) -> tuple[Any, ...]:
         return (row["cause_id"],)
     kind = "memory" if row["kind"] in LEAK_KINDS else row["kind"]
     error = row["title"].partition(" ")[0] if kind == "api-error" else None
-    return kind, error, row["memory"], row["api"] or row["library"], function and bare(function), file and base_name(file)
+    return (
+        kind,
+        error,
+        row["memory"],
+        row["api"] or row["library"],
+        function and bare(function),
+        file and base_name(file),
+    )
 
 
 def _without(column: str) -> Callable[[Row], tuple[Any, ...]]:
@@ -84,7 +98,9 @@ def _align(old: list[Row], new: list[Row]) -> list[tuple[Row, Row]]:
     spare = len(new) - len(old)
     best: list[tuple[float, tuple[int, ...]]] = [(0, ())] * (spare + 1)  # by how many of `new` are skipped
     for index, row in enumerate(old):
-        options = [(cost + _distance(row, new[index + skip]), (*path, index + skip)) for skip, (cost, path) in enumerate(best)]
+        options = [
+            (cost + _distance(row, new[index + skip]), (*path, index + skip)) for skip, (cost, path) in enumerate(best)
+        ]
         best = list(accumulate(options, min))
     return [(row, new[index]) for row, index in zip(old, best[-1][1])]
 
@@ -92,7 +108,11 @@ def _align(old: list[Row], new: list[Row]) -> list[tuple[Row, Row]]:
 def _distance(a: Row, b: Row) -> float:
     each = [math.log1p((row["bytes"] or 0) / (row["blocks"] or 1)) for row in (a, b)]
     total = [math.log1p(row["bytes"] or 0) for row in (a, b)]
-    return 10 * abs(each[0] - each[1]) + abs(total[0] - total[1]) + abs((a["site_line"] or 0) - (b["site_line"] or 0)) / 1e4
+    return (
+        10 * abs(each[0] - each[1])
+        + abs(total[0] - total[1])
+        + abs((a["site_line"] or 0) - (b["site_line"] or 0)) / 1e4
+    )
 
 
 def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> Row:

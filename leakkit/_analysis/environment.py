@@ -21,10 +21,12 @@ def environment(logs: Logs) -> dict[str, str]:
     drivers = [name.removeprefix("libcuda.so.") for name in libraries if re.match(r"libcuda\.so\.\d{3}", name)]
     found = {
         "Tool": (runs["tool"] + (" " + runs["tool_version"]).fillna("")).tolist(),
-        "System": runs["system"].dropna().tolist() or [match[0] for path in paths if (match := _MACHINE.search(path))][:1],
+        "System": runs["system"].dropna().tolist()
+        or [match[0] for path in paths if (match := _MACHINE.search(path))][:1],
         "GPU": runs["gpu"].dropna().tolist(),
         "Driver": runs["driver"].dropna().tolist() or drivers,
-        "CUDA toolkit": [match[1] for path in paths if (match := _TOOLKIT.search(path))] or runs["cuda"].dropna().tolist(),
+        "CUDA toolkit": [match[1] for path in paths if (match := _TOOLKIT.search(path))]
+        or runs["cuda"].dropna().tolist(),
         "Libraries": libraries,
     }
     return {name: ", ".join(dict.fromkeys(values)) for name, values in found.items() if values}

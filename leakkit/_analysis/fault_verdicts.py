@@ -16,7 +16,9 @@ from leakkit._names import listed, plural, site
 # After one of these, every call in the context returns it. 4 and 77 are the numbers before CUDA 10.1.
 _STICKY = re.compile(r"error (?:700|710|71[4-9])\b|cudaError(?:LaunchFailure|IllegalAddress|MisalignedAddress)")
 _STOPS_KERNEL = ("invalid-read", "invalid-write", "invalid-free", "device-exception", "barrier-error", "other")
-_PLACE = re.compile(r"^(?:E(?:rror|RROR)|W(?:arning|ARN(?:ING)?)|INFO): ?|(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+|\(0x[^)]*\)| in block \([^)]*\) ?:")
+_PLACE = re.compile(
+    r"^(?:E(?:rror|RROR)|W(?:arning|ARN(?:ING)?)|INFO): ?|(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+|\(0x[^)]*\)| in block \([^)]*\) ?:"
+)
 _ROLES = {"allocated": "allocated", "freed": "freed", "origin": "created", "conflict": "The other access is"}
 _ACCESS = "Check the index, the size and the lifetime of the memory used here."
 _KINDS = {
@@ -40,7 +42,7 @@ _KINDS = {
 
 def attach_consequences(causes: list[Cause]) -> tuple[list[Cause], set[int]]:
     """Move failed calls that only follow from an earlier fault to it. Also returns the runs whose context died."""
-    events = sorted(((cell.ids[0], cell, cause) for cause in causes if not cause.is_memory for cell in cause.cells))
+    events = sorted((cell.ids[0], cell, cause) for cause in causes if not cause.is_memory for cell in cause.cells)
     fault: dict[int, Cause] = {}  # by run: the latest fault in a kernel
     failed: dict[tuple[int, str | None], Cause] = {}
     dead: set[int] = set()
@@ -72,13 +74,22 @@ class FaultJudge:
 
     def __call__(self, cause: Cause) -> Verdict:
         cell, times = cause.first, sum(cell.times for cell in self.runs.counted(cause))
-        name, advice = _KINDS.get(cell.kind, (cell.kind.replace("-", " ").capitalize(), "Read the stack, and mend the call."))
+        name, advice = _KINDS.get(
+            cell.kind, (cell.kind.replace("-", " ").capitalize(), "Read the stack, and mend the call.")
+        )
         stacks = self.stacks.of(cell.ids[0])
         owner = self._owner(cause, stacks)
         repeats = f", {times:,} times" if times > 1 else ""
-        where = f"in kernel {cell.kernel} " * bool(cell.kernel) + (cause.where if cause.site[1] or not cell.kernel else "")
+        where = f"in kernel {cell.kernel} " * bool(cell.kernel) + (
+            cause.where if cause.site[1] or not cell.kernel else ""
+        )
         if cell.kind == "api-error":
-            name, where = cell.variety or name, cause.where.removeprefix(f"under {cause.api}") if cause.api and cause.api in cell.message else cause.where
+            name, where = (
+                cell.variety or name,
+                cause.where.removeprefix(f"under {cause.api}")
+                if cause.api and cause.api in cell.message
+                else cause.where,
+            )
         reason = f"{_headline(cell)} {where.strip()}".strip() + f"{repeats}."
         if rule := self.knowledge.rule(cell.noise):
             if rule.verdict == "artifact":
@@ -86,7 +97,13 @@ class FaultJudge:
             return Verdict(rule.verdict, owner, rule.name, f"{reason} {rule.reason}", rule.advice or "Nothing to do.")
         reason = " ".join(filter(None, [reason, _detail(cell), *_related(stacks), _consequences(cause)]))
         title = " ".join(filter(None, [name, f"in {call}" if (call := cause.api or cause.library) else "", cause.at]))
-        return Verdict("suspect" if cell.kind == "unused-memory" else "error", owner, title, reason, self._advice(cause, owner, advice, stacks))
+        return Verdict(
+            "suspect" if cell.kind == "unused-memory" else "error",
+            owner,
+            title,
+            reason,
+            self._advice(cause, owner, advice, stacks),
+        )
 
     def _owner(self, cause: Cause, stacks: list[tuple[str, list[Frame]]]) -> str:
         cell = cause.first
@@ -96,7 +113,9 @@ class FaultJudge:
             return "user" if cell.caller == "user" else "unknown"
         # These report the caller's mistake, wherever the stack happens to end.
         host_call = cell.kind == "api-error" or (cell.memory == "device" and not cell.kernel)
-        if (host_call and cell.caller == "user") or any(_maker(frames) == "user" for _, frames in stacks[1:] if _ != "launched"):
+        if (host_call and cell.caller == "user") or any(
+            _maker(frames) == "user" for _, frames in stacks[1:] if _ != "launched"
+        ):
             return "user"
         origin = next((each.origin for each in self.knowledge.libraries if each.name == cause.library), None)
         return "third-party" if origin == "third-party" and cell.caller != "user" else "unknown"
@@ -140,7 +159,9 @@ def _related(stacks: list[tuple[str, list[Frame]]]) -> list[str]:
         if frame and role in _ROLES:
             places.setdefault(role, f"{_ROLES[role]} at {site(*frame[:3])}")
     conflict = places.pop("conflict", None)
-    return [f"{conflict}."] * bool(conflict) + [f"It was {listed(list(places.values())[::-1])}." for _ in range(bool(places))]
+    return [f"{conflict}."] * bool(conflict) + [
+        f"It was {listed(list(places.values())[::-1])}." for _ in range(bool(places))
+    ]
 
 
 def _consequences(cause: Cause) -> str | None:

@@ -145,7 +145,9 @@ def _given_counts(sources: dict[int, str], origins: dict[str, str], iterations: 
         return {}
     if isinstance(iterations, str) or not isinstance(iterations, Iterable):
         raise LeakkitError(f"iterations must be a list such as [2, 8, 32], or {{source: count}}, not {iterations!r}.")
-    pairs = list(iterations.items()) if isinstance(iterations, Mapping) else _in_order(sources, origins, list(iterations))
+    pairs = (
+        list(iterations.items()) if isinstance(iterations, Mapping) else _in_order(sources, origins, list(iterations))
+    )
     counts = {}
     for name, count in pairs:
         if isinstance(count, bool | str) or not isinstance(count, int | float | np.number) or count < 0 or count % 1:
@@ -161,7 +163,9 @@ def _in_order(sources: dict[int, str], origins: dict[str, str], counts: list[Any
         if len(names) == len(counts):
             return list(zip(names, counts))
     shown = listed([base_name(name) for name in read[:6]] + ["more"] * (len(read) > 6)) if read else "none"
-    raise LeakkitError(f"There are {plural(len(counts), 'count')} for {plural(len(read), 'log')} ({shown}). Give one each.")
+    raise LeakkitError(
+        f"There are {plural(len(counts), 'count')} for {plural(len(read), 'log')} ({shown}). Give one each."
+    )
 
 
 def _runs_named(name: Any, sources: dict[int, str], origins: dict[str, str]) -> list[int]:

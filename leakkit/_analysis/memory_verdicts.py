@@ -54,7 +54,9 @@ class MemoryJudge:
             return Verdict(verdict, owner, title, reason, advice or _NOTHING, growth=growth)
         remark, hint = self._bookkeeping(cause)
         reason = " ".join(filter(None, [reason, own.why, remark]))
-        advice = " ".join(filter(None, [advice, own.advice if own.release or not advice or own.owner == "unknown" else "", hint]))
+        advice = " ".join(
+            filter(None, [advice, own.advice if own.release or not advice or own.owner == "unknown" else "", hint])
+        )
         follows = own.follows or cause.key[0] == "cut" or all(cell.kind == "indirectly-lost" for cell in cause.cells)
         return Verdict(verdict, own.owner, title, reason, advice, own.release, growth, follows)
 
@@ -79,7 +81,9 @@ class MemoryJudge:
         framework = any(cell.caller == "third-party" for cell in cause.cells) and bool(rule.libraries)
         owner = "third-party" if framework or origin != "vendor" else "vendor"
         if origin is None:
-            owner = "user" if all(cell.caller == "user" for cell in cause.cells) and not rule.functions else "third-party"
+            owner = (
+                "user" if all(cell.caller == "user" for cell in cause.cells) and not rule.functions else "third-party"
+            )
         shown = f" It does not grow steadily over {_counts(growth)} iterations." if growth else ""
         reason = f"{amount.removesuffix(',')}. {rule.reason}{shown}"
         advice = (rule.advice if not growth else "") or _NOTHING
@@ -90,7 +94,11 @@ class MemoryJudge:
         live = [cell for cell in cause.cells if not cell.superseded]
         lost = [cell for cell in live if cell.kind in LOST]
         if not live:
-            return "one-time", f"A leak search during the run listed memory {cause.where}, and the last one did not.", ""
+            return (
+                "one-time",
+                f"A leak search during the run listed memory {cause.where}, and the last one did not.",
+                "",
+            )
         if lost and all(cell.kind == "leaked" and cell.run in self.faulted for cell in lost):
             reason = f"{amount} {cause.where} was never freed, but a kernel fault had made every later call fail."
             return "suspect", reason, "Mend the fault, then run again."
@@ -109,7 +117,11 @@ class MemoryJudge:
         if lost and (cause.key[0] != "cut" or sum(cell.blocks for cell in lost) >= _MANY_LOST):
             return "leak", self._lost(cause, amount) + unjudged, ""
         if lost:
-            return "suspect", f"{self._lost(cause, amount)} It may be a part of start-up.{unjudged}", self._next_run(cause)
+            return (
+                "suspect",
+                f"{self._lost(cause, amount)} It may be a part of start-up.{unjudged}",
+                self._next_run(cause),
+            )
         held = f"{amount} {cause.where} is still allocated at exit"
         if doubt := self._doubt(cause, live):
             return "suspect", f"{held}. {doubt}{unjudged}", self._next_run(cause)
@@ -129,7 +141,11 @@ class MemoryJudge:
         if cause.library is None and any(cell.kind == "possibly-lost" for cell in cells):
             return "Only pointers into the middle of it remain, as with a lost block, some containers, or a thread never joined."
         many = total >= _MANY_OF_USERS if cause.library is None else most >= _MANY_OF_LIBRARYS
-        return "So many blocks may be a container that only grows, or a cache; one run cannot tell which." if many else None
+        return (
+            "So many blocks may be a container that only grows, or a cache; one run cannot tell which."
+            if many
+            else None
+        )
 
     def _is_leftover(self, cause: Cause) -> bool:
         """A few blocks that the library keeps for itself, as against handles that the user keeps."""
@@ -142,7 +158,9 @@ class MemoryJudge:
             return f"{amount} {cause.where} was never freed."
         if cause.kind == "indirectly-lost":
             return f"{amount} {cause.where} is lost: only other lost blocks point to it."
-        text = f"{amount} {cause.where} is lost." if lost == total else f"Of {amount} {cause.where}, {size(lost)} is lost."
+        text = (
+            f"{amount} {cause.where} is lost." if lost == total else f"Of {amount} {cause.where}, {size(lost)} is lost."
+        )
         indirect = sum(cell.indirect_bytes or 0 for cell in cells)
         if indirect and not any(cell.kind == "indirectly-lost" for cell in cells):
             text += f" It points to {size(indirect)} more."
@@ -175,14 +193,17 @@ class MemoryJudge:
             return "Check which count goes with which log, and that the runs differ in nothing else."
         counts = [point.iterations for point in growth.points] if growth else [2, 8]
         counts = [*counts[-2:], counts[-1] * 4]
-        words = (self.runs.commands[run] or "./app").split()
-        count = str(self.runs.counts.get(run))
-        if words[1:].count(count) == 1:
-            command, meaning = " ".join("{n}" if word == count else shlex.quote(word) for word in words), ""
-        else:
-            command, meaning = f"{shlex.quote(words[0])}{' ...' * (len(words) > 2)} {{n}}", " ({n} is how often the work repeats)"
+        words, count = (self.runs.commands[run] or "./app").split(), self.runs.counts.get(run)
+        numbers = [i for i, word in enumerate(words) if i and (word.isdigit() if count is None else word == str(count))]
+        slot = numbers[0] if len(numbers) == 1 else len(words)
+        command = " ".join([*map(shlex.quote, words[:slot]), "{n}", *map(shlex.quote, words[slot + 1 :])])
+        meaning = (
+            ""
+            if count is not None and slot < len(words)
+            else " (put {n} where your program takes how often it repeats its work)"
+        )
         tool = self.runs.tools[run].replace("cuda-memcheck", "compute-sanitizer")
-        return f"To find out, run: leakkit record --tool {tool} --iterations {','.join(map(str, counts))} -- {command}{meaning}."
+        return f"To find out, run: leakkit record --tool {tool} --iterations {','.join(map(str, counts))} -- {command}{meaning or ' '}."
 
 
 def _counts(growth: Growth) -> str:

@@ -8,7 +8,6 @@ from leakkit._analysis.notices import MORE_FRAMES
 from leakkit._knowledge import Knowledge, Pair
 
 
-
 class Ownership(NamedTuple):
     owner: str
     advice: str
@@ -29,20 +28,29 @@ class Owners:
         more = f"Record again with {MORE_FRAMES[self.tools[cell.run]]} to see whose it is."
         if cause.key[0] == "cut" and origin != "third-party":
             return Ownership("unknown", more, "The stack ends before it shows who made the call.")
+        if (rule := self.knowledge.rule(cell.noise)) and rule.holds_yours:
+            advice = "Look for a list or a cache of yours that keeps these objects alive. If there is none, report it."
+            return Ownership("unknown", advice, "The framework holds it for objects that your program may still keep.")
         if cell.caller == "third-party":
             return Ownership(
                 "third-party",
-                "Check that you release the framework's objects made here; if you do, report it to the framework's project.",
+                "Check that you release the framework's objects made here; if you do, report it to that project.",
                 "A framework made this call, not your code.",
             )
         if origin == "vendor":
             pair = self.knowledge.acquired_by(cause.api) if cell.caller != "vendor" else None
             return self._acquired(cause, pair, more) if pair else self._used(cause) or self._unpaired(cause, more)
         if origin == "third-party":
-            advice = f"Check whether this call into {cause.library} hands you something to free; if not, report it there."
+            advice = (
+                f"Check whether this call into {cause.library} hands you something to free; if not, report it there."
+            )
             return Ownership("unknown" if cause.library == "installed package" else "third-party", advice)
         if cause.on_device_heap:
-            return Ownership("unknown", "Find the kernels that call malloc or new, and free in a kernel too.", "The tool keeps no stack for it.")
+            return Ownership(
+                "unknown",
+                "Find the kernels that call malloc or new, and free in a kernel too.",
+                "The tool keeps no stack for it.",
+            )
         if cell.caller != "user":
             return Ownership("unknown", more if cell.cut else "No frame of yours is in this stack.")
         if cell.kind == "leaked":
@@ -62,7 +70,9 @@ class Owners:
         call, stated = releases[0], self._stated(cause, releases)
         if pair.block and any(cell.kind == "leaked" for cell in cause.cells):
             why = f"The very block that {cause.api} returned is still allocated, so {call} was missed for it." * stated
-            return Ownership("user" if cause.first.caller else "unknown", f"Call {call} for each allocation, on every path.", why)
+            return Ownership(
+                "user" if cause.first.caller else "unknown", f"Call {call} for each allocation, on every path.", why
+            )
         if stated:
             return _on_statement(call)
         advice = f"Call {call} for each {cause.api}; if you already do, pass released=['{call}']."
@@ -84,13 +94,17 @@ class Owners:
         if cause.first.memory != "device":
             return None
         if not pairs:
-            unnamed_malloc = not cause.api and cause.library in ("CUDA runtime", "CUDA driver") and cause.first.caller == "user"
+            unnamed_malloc = (
+                not cause.api and cause.library in ("CUDA runtime", "CUDA driver") and cause.first.caller == "user"
+            )
             return Ownership("user", "Free each allocation before the program ends.") if unnamed_malloc else None
         call = pairs[0].release[0]
         if self._stated(cause, list(pairs[0].release)):
             return _on_statement(call)
         advice = f"Call {call} on that handle; if you already do, pass released=['{call}']."
-        return Ownership("user", advice, "Device memory under such a call belongs to the handle that it works on.", call)
+        return Ownership(
+            "user", advice, "Device memory under such a call belongs to the handle that it works on.", call
+        )
 
     def _unpaired(self, cause: Cause, more: str) -> Ownership:
         cell = cause.first

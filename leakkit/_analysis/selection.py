@@ -25,7 +25,9 @@ def with_causes(logs: Logs, causes: pd.DataFrame) -> pd.DataFrame:
     rows = np.repeat(np.arange(len(causes)), [len(each) for each in causes["finding_ids"]])
     position = pd.Index(ids).get_indexer(pd.Index(logs.findings["finding_id"]))
     found, rows = logs.findings[position >= 0], rows[position[position >= 0]]
-    named = pd.DataFrame({name: causes[name].array.take(rows) for name in ("cause_id", "verdict", "owner")}, found.index)
+    named = pd.DataFrame(
+        {name: causes[name].array.take(rows) for name in ("cause_id", "verdict", "owner")}, found.index
+    )
     return pd.concat([named, found], axis=1)
 
 
@@ -36,7 +38,9 @@ def parse_size(text: str | int) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower()))
 
 
-def select(findings: pd.DataFrame, causes: pd.DataFrame, frames: pd.DataFrame, filters: Mapping[str, Any]) -> pd.DataFrame:
+def select(
+    findings: pd.DataFrame, causes: pd.DataFrame, frames: pd.DataFrame, filters: Mapping[str, Any]
+) -> pd.DataFrame:
     """`findings` is from `with_causes`. The size is the cause's, since a large leak is often many small records."""
     keep = np.ones(len(findings), dtype=bool)
     for name, wanted in filters.items():
@@ -46,7 +50,9 @@ def select(findings: pd.DataFrame, causes: pd.DataFrame, frames: pd.DataFrame, f
             small = causes["cause_id"][(causes["bytes"] < parse_size(wanted)).fillna(False)]
             keep &= ~findings["cause_id"].isin(small).to_numpy()
         elif name == "text":
-            keep &= _in_any_frame(findings, frames, ["function", "file", "module"], lambda v: wanted.strip().lower() in v.lower())  # noqa: B023
+            keep &= _in_any_frame(
+                findings, frames, ["function", "file", "module"], lambda v: wanted.strip().lower() in v.lower()
+            )  # noqa: B023
         elif name == "library":
             keep &= _in_any_frame(findings, frames, ["library"], wanted.__eq__)
         else:
@@ -65,7 +71,9 @@ def _in_any_frame(findings: pd.DataFrame, frames: pd.DataFrame, columns: list[st
 def sized(findings: pd.DataFrame, causes: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     """The findings whose sizes stand for their cause: for a cause with counts, those of its longest run here."""
     tools, sources = (dict(zip(runs["run_id"], runs[name])) for name in ("tool", "source"))
-    counts = {cause: {source: n for n, _, source in points} for cause, points in zip(causes["cause_id"], causes["growth"])}
+    counts = {
+        cause: {source: n for n, _, source in points} for cause, points in zip(causes["cause_id"], causes["growth"])
+    }
     groups = findings.groupby(["cause_id", "run_id"], sort=False)
     totals = groups["bytes"].sum()
     sizes: dict[str, dict[int, int]] = {}
@@ -89,8 +97,15 @@ def remaining(causes: pd.DataFrame, findings: pd.DataFrame, runs: pd.DataFrame) 
         counted = sized(part, table, runs).fillna({"count": 1})
         sums = counted.groupby("cause_id")[["bytes", "indirect_bytes", "blocks", "count"]].sum(min_count=1)
         for name in sums:
-            table[name] = table[name].mask(partial & table[name].notna(), table["cause_id"].map(sums[name]).astype("Int64"))
-        ids = {cause: part["finding_id"].to_numpy()[rows].tolist() for cause, rows in part.groupby("cause_id").indices.items()}
-        table["finding_ids"] = pd.Series([ids.get(c, own) for c, own in zip(table["cause_id"], table["finding_ids"])], table.index, object)
+            table[name] = table[name].mask(
+                partial & table[name].notna(), table["cause_id"].map(sums[name]).astype("Int64")
+            )
+        ids = {
+            cause: part["finding_id"].to_numpy()[rows].tolist()
+            for cause, rows in part.groupby("cause_id").indices.items()
+        }
+        table["finding_ids"] = pd.Series(
+            [ids.get(c, own) for c, own in zip(table["cause_id"], table["finding_ids"])], table.index, object
+        )
         table["findings"] = left[table.index]
     return table

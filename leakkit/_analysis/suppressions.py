@@ -84,7 +84,9 @@ def suppressions(
 
 def rules_text(logs: Logs, table: pd.DataFrame, rows: pd.DataFrame, tool: str | None, picked: bool) -> str:
     tools = set(logs.runs["tool"])
-    tool = {"lsan": "asan"}.get(str(tool), tool) or ("asan" if "asan" in tools and "valgrind" not in tools else "valgrind")
+    tool = {"lsan": "asan"}.get(str(tool), tool) or (
+        "asan" if "asan" in tools and "valgrind" not in tools else "valgrind"
+    )
     if tool not in ("valgrind", "asan"):
         raise LeakkitError(f"Suppressions are written for valgrind or asan, not for {tool}.")
     chosen = rows_of(rows)
@@ -121,7 +123,9 @@ class _Findings:
             usable = source == "valgrind" or (source == "asan" and (any_tool or self._tool == "asan"))
             if usable and spelled and (self._tool == "valgrind" or kind in _LEAK_KINDS):
                 stacks = self._stacks.of(finding_id)
-                found[_Finding(spelled, _LEAK_KINDS.get(kind), tuple(stacks[0][1]) if stacks else (), known(api))] = None
+                found[_Finding(spelled, _LEAK_KINDS.get(kind), tuple(stacks[0][1]) if stacks else (), known(api))] = (
+                    None
+                )
         return list(found)
 
 
@@ -132,15 +136,24 @@ def _valgrind_kind(kind: str, message: str, access_size: Any) -> str | None:
         return f"Param\n   {param[1]}"
     if kind in ("invalid-read", "invalid-write", "uninitialised-value"):
         sized = f"{'Value' if kind[0] == 'u' else 'Addr'}{access_size}"
-        return "Cond" if message.startswith("Conditional") else sized if re.search(r"\D(1|2|4|8|16|32)$", sized) else None
+        return (
+            "Cond" if message.startswith("Conditional") else sized if re.search(r"\D(1|2|4|8|16|32)$", sized) else None
+        )
     return _ERROR_KINDS.get(kind)
 
 
 def _rules_for(
-    row: dict[str, Any], findings: list[_Finding], protected: set[_Finding], tool: str, knowledge: Knowledge, picked: bool
+    row: dict[str, Any],
+    findings: list[_Finding],
+    protected: set[_Finding],
+    tool: str,
+    knowledge: Knowledge,
+    picked: bool,
 ) -> list[str]:
     if not findings:
-        return [_comment(f"No rule: {'LeakSanitizer' if tool == 'asan' else 'Valgrind'} has none for this kind of report.")]
+        return [
+            _comment(f"No rule: {'LeakSanitizer' if tool == 'asan' else 'Valgrind'} has none for this kind of report.")
+        ]
     acquiring = {each.api for each in findings if not picked and not row["rule"] and knowledge.acquired_by(each.api)}
     acquiring &= {each.api for each in findings if each.leak_kind}
     noise = knowledge.rule(row["rule"])
@@ -180,7 +193,9 @@ def _candidates(finding: _Finding, markers: tuple[str, ...], tool: str) -> Itera
     end = next((index for index, frame in enumerate(frames) if frame.origin == "user"), len(frames))
     inner = [frame for frame in frames[:end] if frame.origin in ("vendor", "third-party")]
     marked = [_Anchor(f.function) for f in frames[:end] if f.function and matches(markers, api_name(f.function))][-1:]
-    named = [_Anchor(frame.function) for frame in inner if frame.function and not frame.function.startswith("libcuda")][-1:]
+    named = [_Anchor(frame.function) for frame in inner if frame.function and not frame.function.startswith("libcuda")][
+        -1:
+    ]
     files = [_Anchor(None, _stem(frame.module)) for frame in inner if frame.module and ".so" in frame.module][:1]
     callers = [_Anchor(frame.function) for frame in frames[end:] if frame.origin == "user" and frame.function]
     loader = bool(marked) and not any(_Anchor(frame.function) == marked[0] for frame in inner)
@@ -194,9 +209,19 @@ def _candidates(finding: _Finding, markers: tuple[str, ...], tool: str) -> Itera
     if finding.kind != "Leak":
         base = files + named
     else:
-        thread = [_Anchor(frame.function) for frame in frames if frame.function == "start_thread" and files and not callers]
-        inside = [_Anchor(f.function) for f in frames[1:end] if loader and not files and f.function and f.function.startswith("_dl_")]
-        base = files * loader + inside[:1] * (inside[:1] != marked) + marked if marked else named or (files + thread if thread or callers else [])
+        thread = [
+            _Anchor(frame.function) for frame in frames if frame.function == "start_thread" and files and not callers
+        ]
+        inside = [
+            _Anchor(f.function)
+            for f in frames[1:end]
+            if loader and not files and f.function and f.function.startswith("_dl_")
+        ]
+        base = (
+            files * loader + inside[:1] * (inside[:1] != marked) + marked
+            if marked
+            else named or (files + thread if thread or callers else [])
+        )
     for count in range(0 if base and (marked or named or not callers) else 1, _MOST_ANCHORS):
         anchors = tuple(base + callers[:count])
         if anchors and count <= len(callers) and all(map(_spelled, anchors)):
@@ -223,7 +248,9 @@ def _name_parts(function: str) -> str:
 
 
 def _spelled(anchor: _Anchor) -> bool:
-    return not _UNSAFE.search(str(anchor.library_file)) and (anchor.function is None or bool(_name_parts(anchor.function)))
+    return not _UNSAFE.search(str(anchor.library_file)) and (
+        anchor.function is None or bool(_name_parts(anchor.function))
+    )
 
 
 def _valgrind(rule: _Rule, kinds: set[str | None], row: dict[str, Any]) -> str:
@@ -238,7 +265,11 @@ def _valgrind(rule: _Rule, kinds: set[str | None], row: dict[str, Any]) -> str:
             lines.append("fun:_Z*" + "".join(f"{len(part)}{part}*" for part in _name_parts(function).split()))
         else:
             name = _UNSAFE.sub("?", function.partition("@")[0].partition(".")[0])
-            lines.append(f"fun:{api_name(name)}_v*" if api_name(name) != bare(name) and "_v" in name else f"fun:{name}" + "*" * (name != function))
+            lines.append(
+                f"fun:{api_name(name)}_v*"
+                if api_name(name) != bare(name) and "_v" in name
+                else f"fun:{name}" + "*" * (name != function)
+            )
     return "\n".join(["{", *(f"   {line}" for line in lines), "}"])
 
 

@@ -220,7 +220,9 @@ def require(table: object, columns: Iterable[str], function: str, maker: str) ->
         raise LeakkitError(f"{function}() takes what {maker} returns, not {given}.")
 
 
-def rows_of(table: pd.DataFrame, columns: Iterable[str] = (), function: str = "", maker: str = "") -> list[dict[str, Any]]:
+def rows_of(
+    table: pd.DataFrame, columns: Iterable[str] = (), function: str = "", maker: str = ""
+) -> list[dict[str, Any]]:
     """The rows, with None for what is missing."""
     require(table, columns, function, maker)
     values = [map(known, table[name].tolist()) for name in table.columns]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
@@ -61,7 +60,9 @@ def _active(y: Floats, from_inside: bool) -> slice:
     if len(busy) and busy[0] > 0:
         rises = steps[busy[0] :][steps[busy[0] :] > 0]
         # A first step like all the later ones is the leak itself, caught in mid-run.
-        if y[0] < _CONTEXT or (steps[busy[0] - 1] > _CONTEXT and (not len(rises) or steps[busy[0] - 1] > 2 * np.median(rises))):
+        if y[0] < _CONTEXT or (
+            steps[busy[0] - 1] > _CONTEXT and (not len(rises) or steps[busy[0] - 1] > 2 * np.median(rises))
+        ):
             late = y[0] >= _CONTEXT and y[-1] > y[0] + _CONTEXT and busy[0] > len(y) / 2
             start = 0 if late else int(busy[0])
     peak = y[start:].max()
@@ -96,7 +97,11 @@ def _judge(x: Floats, y: Floats, per: str) -> tuple[str, float | None, str]:
     if not len(steps) or (len(falls) > len(y) / 10 and rise <= np.median(falls) and len(steps) < 5):
         if len(falls) and y[len(y) // 2 :].max() > y[: len(y) // 2].max() + max(np.median(falls), _CONTEXT):
             return "unclear", None, f"Memory goes back to {size(floor[-1])}, but its peaks rise. {longer}"
-        return "flat", 0.0, f"Memory stays at {size(floor[-1])}" + (", apart from what comes and goes." if len(falls) else ".")
+        return (
+            "flat",
+            0.0,
+            f"Memory stays at {size(floor[-1])}" + (", apart from what comes and goes." if len(falls) else "."),
+        )
     late, quiet = steps[steps > count / 10], count - 1 - steps[-1]
     gap = np.diff(steps, prepend=steps[0] if len(steps) > 1 else 0)[len(steps) // 2 :].max()
     if len(late) >= 3 and late[-1] - late[0] >= count / 3 and quiet <= max(2 * gap, count / 5):
@@ -107,5 +112,13 @@ def _judge(x: Floats, y: Floats, per: str) -> tuple[str, float | None, str]:
             return "growing", rate, f"Memory grows by {size(rate)} per {per}, from {size(y[0])} to {size(y[-1])}."
         return "unclear", None, f"Memory rises by {size(rise)}, ever more slowly. {longer}"
     if quiet >= 0.3 * count and quiet > 2.5 * gap:
-        return "plateau", 0.0, f"Memory rises by {size(rise)} and then stays at {size(floor[-1])}, as a pool or a cache does."
-    return "unclear", None, f"Memory rises by {size(rise)} in {plural(len(steps), 'step')}: too few to tell a leak from a cache. {longer}"
+        return (
+            "plateau",
+            0.0,
+            f"Memory rises by {size(rise)} and then stays at {size(floor[-1])}, as a pool or a cache does.",
+        )
+    return (
+        "unclear",
+        None,
+        f"Memory rises by {size(rise)} in {plural(len(steps), 'step')}: too few to tell a leak from a cache. {longer}",
+    )

@@ -24,7 +24,9 @@ from leakkit._logs import Logs
 from leakkit._names import api_name, known, plural, size
 
 NAMING = {
-    **dict.fromkeys(("cause_id", "verdict", "owner", "title", "memory", "kind", "api", "site_function", "site_file"), TEXT),
+    **dict.fromkeys(
+        ("cause_id", "verdict", "owner", "title", "memory", "kind", "api", "site_function", "site_file"), TEXT
+    ),
     "site_line": "Int64",
 }
 COLUMNS = {
@@ -81,7 +83,9 @@ def choose(table: pd.DataFrame, causes: pd.DataFrame | Iterable[str]) -> pd.Data
         require(causes, ["cause_id"], "causes=", "leakkit.triage")
     ids = as_tuple(causes["cause_id"] if isinstance(causes, pd.DataFrame) else causes)
     if unknown := sorted(set(ids) - set(table["cause_id"])):
-        raise LeakkitError(f"These logs have no cause {unknown[0]}. Take the ids from leakkit.triage, with the same counts.")
+        raise LeakkitError(
+            f"These logs have no cause {unknown[0]}. Take the ids from leakkit.triage, with the same counts."
+        )
     return table[table["cause_id"].isin(ids)]
 
 
@@ -90,7 +94,9 @@ def _statements(released: Iterable[str], knowledge: Knowledge) -> frozenset[str]
     for name in sorted(names):
         if not _CAUSE_ID.fullmatch(name) and not any(matches(pair.release, name) for pair in knowledge.pairs):
             pair = knowledge.acquired_by(name)
-            hint = f"Did you mean {pair.releases(name)[0]}?" if pair else "Give one such as cufftDestroy, or a cause_id."
+            hint = (
+                f"Did you mean {pair.releases(name)[0]}?" if pair else "Give one such as cufftDestroy, or a cause_id."
+            )
             raise LeakkitError(f"released: {name} is not a release call that leakkit knows. {hint}")
     return names
 
@@ -161,7 +167,9 @@ def _unlisted(logs: Logs, runs: Runs, judged: list[tuple[Cause, Verdict]]) -> It
         index, tool, codes = run["run_id"], run["tool"], runs.notices[run["run_id"]]
         cells = [cell for cause, _ in judged for cell in cause.cells if cell.run == index]
         lost = (known(run["definitely_lost_bytes"]) or known(run["leaked_bytes"]) or 0) - sum(
-            cell.bytes for cell in cells if cell.kind == "definitely-lost" or (cell.kind != "possibly-lost" and tool != "valgrind")
+            cell.bytes
+            for cell in cells
+            if cell.kind == "definitely-lost" or (cell.kind != "possibly-lost" and tool != "valgrind")
         )
         errors = (known(run["contexts"]) or known(run["errors"]) or 0) - sum(len(cell.ids) for cell in cells)
         if lost > 0:
@@ -172,7 +180,11 @@ def _unlisted(logs: Logs, runs: Runs, judged: list[tuple[Cause, Verdict]]) -> It
             continue
         mend = "--print-limit 0" if "unprinted" in codes and tool == "compute-sanitizer" else LEAK_CHECK[tool]
         yield {
-            **vars(Verdict("suspect", "unknown", "Counted, but not listed", reason, f"Load the whole log of a run with {mend}.")),
+            **vars(
+                Verdict(
+                    "suspect", "unknown", "Counted, but not listed", reason, f"Load the whole log of a run with {mend}."
+                )
+            ),
             **{"cause_id": Cause(("unlisted",), []).id, "tool": tool, "label": known(run["label"])},
             **{"findings": 0, "consequences": 0, "finding_ids": [], "growth": []},
         }

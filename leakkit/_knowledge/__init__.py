@@ -88,6 +88,7 @@ class Noise:
     libraries: Patterns = ()
     inside: Patterns = ()
     internal: bool = False
+    holds_yours: bool = False
     origin: str = ""
     message: Patterns = ()
     notice: Patterns = ()

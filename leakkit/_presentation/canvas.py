@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
@@ -61,13 +62,24 @@ def provenance(table: pd.DataFrame) -> list[str]:
     )
 
 
+def _wrap(text: str, width: int) -> list[str]:
+    """A number stays on one line with its unit."""
+    glued = re.sub(r"(?<=\d) (?=[kMGT]B|byte)", "\xa0", plain(text))
+    return [line.replace("\xa0", " ") for line in textwrap.wrap(glued, width, break_on_hyphens=False)]
+
+
 def chart(
-    title: str, subtitle: str, flags: Iterable[str], heights: Sequence[float], left: float = _MARGIN, right: float = _MARGIN
+    title: str,
+    subtitle: str,
+    flags: Iterable[str],
+    heights: Sequence[float],
+    left: float = _MARGIN,
+    right: float = _MARGIN,
 ) -> tuple[Chart, list[Axes]]:
     """A figure with one panel of each height, in inches. The layout is worked out here, which is quick and exact."""
-    texts = [(line, 13, "bold", INK) for line in textwrap.wrap(shorten(plain(title), 190), 64)]
-    texts += [(line, 10, "normal", DIM) for line in textwrap.wrap(shorten(plain(subtitle), 400), 98)]
-    texts += [(line, 10, "bold", "#A33F00") for line in textwrap.wrap(plain(" ".join(flags)), 86)]
+    texts = [(line, 13, "bold", INK) for line in _wrap(shorten(title, 190), 64)]
+    texts += [(line, 10, "normal", DIM) for line in _wrap(shorten(subtitle, 400), 98)]
+    texts += [(line, 10, "bold", "#A33F00") for line in _wrap(" ".join(flags), 86)]
     top, gap = 0.32 + sum(points / 50 for _, points, _, _ in texts), 0.7
     total = top + sum(heights) + gap * len(heights)
     figure = Chart(figsize=(WIDTH, total), dpi=100, facecolor="white", layout="none")
@@ -78,7 +90,9 @@ def chart(
         y -= points / 50
     panels, y = [], total - top
     for height in heights:
-        axes = figure.add_axes((left / WIDTH, (y - height) / total, 1 - (left + right) / WIDTH, height / total), facecolor="white")
+        axes = figure.add_axes(
+            (left / WIDTH, (y - height) / total, 1 - (left + right) / WIDTH, height / total), facecolor="white"
+        )
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.spines["bottom"].set_color(DIM)
         axes.tick_params(colors=DIM, labelsize=9.5, length=0, pad=5)
@@ -124,7 +138,9 @@ def bars(title: str, subtitle: str, flags: Iterable[str], rows: list[tuple[str, 
     y, across = 0.0, axes.get_yaxis_transform()
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for (name, remark, each), height in zip(rows, heights):
-        axes.text(0, y + 0.11, shorten(plain(name), 92 - len(remark)), transform=across, va="center", bbox=backing, **TEXT)
+        axes.text(
+            0, y + 0.11, shorten(plain(name), 92 - len(remark)), transform=across, va="center", bbox=backing, **TEXT
+        )
         axes.text(1, y + 0.11, remark, transform=across, va="center", ha="right", bbox=backing, **TEXT | {"color": DIM})
         for index, bar in enumerate(each):
             middle, end = y + 0.31 + 0.2 * index, max(bar.value or 0, start)
@@ -134,7 +150,14 @@ def bars(title: str, subtitle: str, flags: Iterable[str], rows: list[tuple[str, 
             elif bar.value is None:
                 axes.plot([0.008], [middle], "D", color=bar.colour, markersize=6, transform=across)
             offset = (14 if bar.value is None else 5, 0)
-            axes.annotate(plain(bar.label), (end, middle), offset, textcoords="offset points", va="center", **TEXT | {"fontsize": 9.5})
+            axes.annotate(
+                plain(bar.label),
+                (end, middle),
+                offset,
+                textcoords="offset points",
+                va="center",
+                **TEXT | {"fontsize": 9.5},
+            )
         y += height
     return figure
 
@@ -145,7 +168,7 @@ def end_labels(axes: Axes, ends: list[tuple[float, float, str]], height: float) 
     line = 0.17 / height
     placed, ceiling = [], 0.0
     for x, y, text in sorted(ends, key=lambda end: end[1]):
-        lines = [part for piece in plain(text).split("\n") for part in textwrap.wrap(shorten(piece, 64), 33)]
+        lines = [part for piece in plain(text).split("\n") for part in _wrap(shorten(piece, 64), 33)]
         half = line * len(lines) / 2 + line / 6
         middle = max((y - low) / (high - low), ceiling + half)
         placed.append((x, y, "\n".join(lines), middle, half))
@@ -155,4 +178,12 @@ def end_labels(axes: Axes, ends: list[tuple[float, float, str]], height: float) 
         middle = min(middle, floor - half)
         floor = middle - half
         leader = {"arrowstyle": "-", "color": "#bbbbbb", "linewidth": 0.8, "shrinkB": 4, "relpos": (0, 0.5)}
-        axes.annotate(text, (x, y), (1.03, middle), textcoords="axes fraction", va="center", arrowprops=leader, **TEXT | {"fontsize": 9.5})
+        axes.annotate(
+            text,
+            (x, y),
+            (1.03, middle),
+            textcoords="axes fraction",
+            va="center",
+            arrowprops=leader,
+            **TEXT | {"fontsize": 9.5},
+        )

@@ -42,17 +42,36 @@ def _table(answer: Answer) -> str:
 
 
 def _json(answer: Answer) -> str:
-    tables = {"notices": answer.logs.notices, "runs": answer.logs.runs, "causes": answer.causes, "trends": answer.trends}
+    tables = {
+        "notices": answer.logs.notices,
+        "runs": answer.logs.runs,
+        "causes": answer.causes,
+        "trends": answer.trends,
+    }
     content = {"summary": answer.sentence, "iterations": [{"source": s, "count": n} for n, s in answer.pairing]}
     return json.dumps(content | {name: rows_of(table) for name, table in tables.items()}, indent=1) + "\n"
 
 
 def _markdown(answer: Answer) -> str:
-    columns = ["verdict", "owner", *(["change"] if "change" in answer.causes else []), "title", "size", "reason", "advice"]
+    columns = [
+        "verdict",
+        "owner",
+        *(["change"] if "change" in answer.causes else []),
+        "title",
+        "size",
+        "reason",
+        "advice",
+    ]
     rows = [[(row | {"size": summary.amount(row)})[name] or "" for name in columns] for row in rows_of(answer.causes)]
-    parts = [f"> **{heading}** {markdown(text)}" for heading, text in warnings_of(answer.logs)]
-    parts += [f"**{markdown(answer.sentence)}**", markdown(summary.pairing(answer.pairing)), *map(markdown, summary.trend_lines(answer))]
-    parts += [_markup.markdown_table([name.replace("title", "cause").capitalize() for name in columns], rows)] * bool(rows)
+    parts = [f"> **{heading}:** {markdown(text)}" for heading, text in warnings_of(answer.logs)]
+    parts += [
+        f"**{markdown(answer.sentence)}**",
+        markdown(summary.pairing(answer.pairing)),
+        *map(markdown, summary.trend_lines(answer)),
+    ]
+    parts += [_markup.markdown_table([name.replace("title", "cause").capitalize() for name in columns], rows)] * bool(
+        rows
+    )
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -76,10 +95,14 @@ def _sarif(answer: Answer) -> str:
         result = {
             "ruleId": row["verdict"],
             "level": _LEVELS[row["verdict"]],
-            "message": _message(" ".join(filter(None, [row["label"] and f"({row['label']})", row["reason"], row["advice"]]))),
+            "message": _message(
+                " ".join(filter(None, [row["label"] and f"({row['label']})", row["reason"], row["advice"]]))
+            ),
             "locations": [{"physicalLocation": physical}],
             "partialFingerprints": {"leakkit/v1": fingerprint},
-            "properties": {name: row[name] for name in ("cause_id", "owner", "api", "memory", "bytes", "bytes_per_iteration")},
+            "properties": {
+                name: row[name] for name in ("cause_id", "owner", "api", "memory", "bytes", "bytes_per_iteration")
+            },
         }
         if "change" in row:
             result["baselineState"] = {"new": "new", "unchanged": "unchanged"}.get(row["change"], "updated")
@@ -93,8 +116,17 @@ def _sarif(answer: Answer) -> str:
         ] + [{"level": "note", "message": _message(line)} for line in summary.trend_lines(answer)],
     }  # fmt: skip
     rules = [{"id": name, "shortDescription": {"text": text}} for name, text in _MEANINGS.items()]
-    run = {"tool": {"driver": {"name": "leakkit", "version": version("leakkit"), "rules": rules}}, "invocations": [invocation], "results": results}
-    return json.dumps({"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}, indent=1) + "\n"
+    run = {
+        "tool": {"driver": {"name": "leakkit", "version": version("leakkit"), "rules": rules}},
+        "invocations": [invocation],
+        "results": results,
+    }
+    return (
+        json.dumps(
+            {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}, indent=1
+        )
+        + "\n"
+    )
 
 
 def _message(text: str) -> dict[str, str]:
@@ -110,19 +142,30 @@ def _source(answer: Answer, row: dict[str, Any]) -> str:
 def _junit(answer: Answer) -> str:
     """A failure is a leak or an error; an error is what kept the logs from telling."""
     cases: list[tuple[str, str, str | None, str]] = [("summary", "answer", None, answer.sentence)]
-    cases += [("notice", code, "error" if code in CANNOT_TELL else None, text) for code, text in warnings_of(answer.logs)]
+    cases += [
+        ("notice", code, "error" if code in CANNOT_TELL else None, text) for code, text in warnings_of(answer.logs)
+    ]
     for row in rows_of(answer.causes):
         outcome = ("error" if row["verdict"] == "suspect" else "failure") if is_regression(row) else None
-        cases.append((row["verdict"], f"{row['title']} [{row['cause_id']}]", outcome, f"{row['reason']} {row['advice']}"))
+        cases.append(
+            (row["verdict"], f"{row['title']} [{row['cause_id']}]", outcome, f"{row['reason']} {row['advice']}")
+        )
     for row, line in zip(rows_of(answer.trends), summary.trend_lines(answer)):
         cases.append(("trace", row["series"], "error" if row["shape"] in ("growing", "unclear") else None, line))
     outcomes = Counter(case[2] for case in cases)
-    totals = {"name": "leakkit", "tests": str(len(cases)), "failures": str(outcomes["failure"]), "errors": str(outcomes["error"])}
+    totals = {
+        "name": "leakkit",
+        "tests": str(len(cases)),
+        "failures": str(outcomes["failure"]),
+        "errors": str(outcomes["error"]),
+    }
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals)
     for group, name, outcome, text in cases:
         case = ElementTree.SubElement(suite, "testcase", classname=f"leakkit.{group}", name=plain(name))
-        ElementTree.SubElement(case, outcome or "system-out", {"message": plain(text)} if outcome else {}).text = plain(text)
+        ElementTree.SubElement(case, outcome or "system-out", {"message": plain(text)} if outcome else {}).text = plain(
+            text
+        )
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'
 

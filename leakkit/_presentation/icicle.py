@@ -34,7 +34,9 @@ def _path(frames: list[Frame]) -> list[str]:
     """From the outermost call in. The user's last few frames, and the call into each library, tell the story."""
     shown = [frame for frame in reversed(frames) if frame.origin != "system" and frame.library != "CUDA headers"]
     own = [frame for frame in shown if frame.origin == "user" and not is_nameless(frame)]
-    labels = [f"{api_name(frame.function or '???')} {site(None, frame.file, frame.line)}".strip() for frame in own[-_OWN:]]
+    labels = [
+        f"{api_name(frame.function or '???')} {site(None, frame.file, frame.line)}".strip() for frame in own[-_OWN:]
+    ]
     inner = shown[len(shown) - shown[::-1].index(own[-1]) :] if own else shown
     for library, group in groupby(inner, lambda frame: frame.library or base_name(frame.module or "???")):
         entry = next((frame.function for frame in group if frame.function and not is_nameless(frame)), None)
@@ -62,10 +64,19 @@ def draw(axes: Axes, node: Node, total: int, start: int = 0, depth: int = 0) -> 
         if (share := child.bytes / total) < 0.002:
             break
         colour = COLOURS[min(child.verdicts)] if len(child.verdicts) == 1 else "#dddddd"
-        axes.add_patch(Rectangle((start, depth), child.bytes, 1, facecolor=(colour, FADE), edgecolor="white", linewidth=1.2))
+        axes.add_patch(
+            Rectangle((start, depth), child.bytes, 1, facecolor=(colour, FADE), edgecolor="white", linewidth=1.2)
+        )
         if (room := int(share * _LETTERS)) >= 7:
             name = label if len(label) <= room else label.rpartition(" ")[2]
             text = f"{shorten(plain(name), room)}\n" * (len(name) <= room or room > 20) + size(child.bytes)
-            axes.text(start + child.bytes / 2, depth + 0.5, text, ha="center", va="center", **TEXT | {"fontsize": 9, "color": "black"})
+            axes.text(
+                start + child.bytes / 2,
+                depth + 0.5,
+                text,
+                ha="center",
+                va="center",
+                **TEXT | {"fontsize": 9, "color": "black"},
+            )
         draw(axes, child, total, start, depth + 1)
         start += child.bytes

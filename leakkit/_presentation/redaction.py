@@ -41,7 +41,19 @@ class Redactor:
     def table(self, table: pd.DataFrame) -> pd.DataFrame:
         """A copy with the log's text hidden. Columns that hold leakkit's own vocabulary stay as they are."""
         result = table.copy()
-        for name in set(table) - {"cause_id", "verdict", "owner", "kind", "memory", "tool", "code", "stack", "origin", "shape", "per"}:
+        for name in set(table) - {
+            "cause_id",
+            "verdict",
+            "owner",
+            "kind",
+            "memory",
+            "tool",
+            "code",
+            "stack",
+            "origin",
+            "shape",
+            "per",
+        }:
             column: Any = table[name]
             if isinstance(column.dtype, pd.CategoricalDtype):
                 codes, categories = pd.factorize(np.array([*map(self, column.cat.categories)], dtype=object))

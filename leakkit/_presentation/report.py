@@ -119,7 +119,7 @@ def _figures(answer: Answer) -> Iterator[tuple[str, Figure]]:
         yield "growth", plots.growth(table)
     if len(memory) or answer.trends.empty:
         yield "causes", plots.causes(table)
-    if table["count"].notna().any():
+    if (table["count"].notna() & table["verdict"].isin(ALARMS)).any():
         yield "errors", plots.errors(table)
     if len(memory):
         yield "stacks", plots.stacks(answer.logs, worst if len(worst) else memory)
@@ -138,9 +138,13 @@ def _title(answer: Answer, rows: list[dict[str, Any]], sentence: str) -> str:
     elif lead["bytes"] is None:
         title = lead["title"]
     else:
-        kind = f"{lead['memory']} memory leak" if lead["verdict"] == "leak" else f"possible {lead['memory']} memory leak"
+        kind = (
+            f"{lead['memory']} memory leak" if lead["verdict"] == "leak" else f"possible {lead['memory']} memory leak"
+        )
         rate = lead["bytes_per_iteration"]
-        title = f"{kind.capitalize()}: {lead['title']}, {size(rate) + ' per iteration' if rate else size(lead['bytes'])}"
+        title = (
+            f"{kind.capitalize()}: {lead['title']}, {size(rate) + ' per iteration' if rate else size(lead['bytes'])}"
+        )
     stand_in = answer.logs.runs["label"].str.contains("stand-in").any()
     return "Stand-in: " * bool(stand_in) + shorten(title, 200)
 
@@ -154,9 +158,15 @@ def _blocks(answer: Answer, sentence: str, figures: list[str]) -> Iterator[Block
     in_full = ([row for row in rows if row["verdict"] in ALARMS] or rows[:1])[:_IN_FULL]
     for row in in_full:
         yield "h2", f"{row['verdict'].capitalize()}: {row['title']}"
-        yield "p", f"{row['reason']} Owner: {row['owner']}."
+        yield "p", f"{row['reason'].replace('your statement that you', 'my statement that I')} Owner: {row['owner']}."
         if row["growth"]:
-            yield "table", (["Iterations", "Bytes at exit", "Log"], [(f"{n:,}", f"{b:,}", base_name(s)) for n, b, s in row["growth"]])
+            yield (
+                "table",
+                (
+                    ["Iterations", "Bytes at exit", "Log"],
+                    [(f"{n:,}", f"{b:,}", base_name(s)) for n, b, s in row["growth"]],
+                ),
+            )
         if row["finding_ids"] and (found := stacks.of(int(_findings(logs, row)["finding_id"].iloc[0]))):
             yield "p", f"One stack, from {plural(row['findings'], 'record')}, with the program's own frames marked:"
             yield "code", stacks_text(found)
@@ -182,7 +192,7 @@ def _as_markdown(kind: str, content: Any) -> str:
         case "h1" | "h2":
             return f"{'#' * int(kind[1])} {markdown(content)}"
         case "note":
-            return f"> **{content[0]}** {markdown(content[1])}"
+            return f"> **{content[0]}:** {markdown(content[1])}"
         case "code":
             return fenced(content)
         case "table":

@@ -23,7 +23,9 @@ ROLES = {
 def best_first(findings: pd.DataFrame) -> pd.DataFrame:
     """The findings of one cause, the most telling first: lost before reachable, then the most repeated and largest."""
     ranked = findings.assign(lost=findings["kind"].isin(LOST), call=findings["kind"] == "api-error")
-    order = ranked.sort_values(["call", "lost", "blocks", "bytes"], ascending=[True, False, False, False], kind="stable")
+    order = ranked.sort_values(
+        ["call", "lost", "blocks", "bytes"], ascending=[True, False, False, False], kind="stable"
+    )
     return findings.loc[order.index]
 
 

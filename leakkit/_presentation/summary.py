@@ -42,7 +42,9 @@ def amount(row: Row) -> str:
     if row["bytes"] is None:
         return plural(row["count"] or row["findings"], "report") if row["findings"] else ""
     rate = row["bytes_per_iteration"]
-    return f"{size(row['bytes'])} {row['memory']}" + (f", +{size(rate)}/iteration" if rate and row["verdict"] in ALARMS else "")
+    return f"{size(row['bytes'])} {row['memory']}" + (
+        f", +{size(rate)}/iteration" if rate and row["verdict"] in ALARMS else ""
+    )
 
 
 def owner(row: Row) -> str:
@@ -90,7 +92,9 @@ def words_html(row: Row, always: bool = False) -> str:
 
 def as_text(answer: Answer, width: int = 110) -> str:
     def wrapped(text: str, indent: str = "") -> str:
-        return textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+        return textwrap.fill(
+            text, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
 
     lines = [wrapped(f"[{heading}] {text}") for heading, text in warnings_of(answer.logs)]
     lines += [wrapped(text) for text in (answer.sentence, pairing(answer.pairing), *trend_lines(answer)) if text]
@@ -103,5 +107,10 @@ def as_text(answer: Answer, width: int = 110) -> str:
     lines += ["", *table] if rows else []
     for row in rows:
         if row["verdict"] in ALARMS or not row["advice"].startswith("Nothing to do"):
-            lines += ["", f"{row['verdict']}: {row['title']}", wrapped(row["reason"], "  "), wrapped(f"Next: {row['advice']}", "  ")]
+            lines += [
+                "",
+                f"{row['verdict']}: {row['title']}",
+                wrapped(row["reason"], "  "),
+                wrapped(f"Next: {row['advice']}", "  "),
+            ]
     return plain("\n".join(lines))

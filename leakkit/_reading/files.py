@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from leakkit._errors import LeakkitError
 from leakkit._names import base_name
 from leakkit._reading import manifest
 from leakkit._reading.formats import read_log
@@ -38,7 +37,9 @@ def folder_of(name: str) -> str:
     return name[: len(name) - len(base_name(name))]
 
 
-def read_item(item: Item, contents: Contents | None = None, progress: Callable[[int], object] | None = None) -> Contents:
+def read_item(
+    item: Item, contents: Contents | None = None, progress: Callable[[int], object] | None = None
+) -> Contents:
     found = contents or Contents()
 
     def read(name: str, stream: Stream) -> None:

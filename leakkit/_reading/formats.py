@@ -97,7 +97,9 @@ def read_log(name: str, stream: Stream, store: Store, progress: Callable[[int], 
 
 def _why_not(head: bytes, opening: str) -> str:
     if encoding(head) == "utf-8" and len(_CONTROL.findall(head)) > len(head) * 0.02:
-        return "this is a binary file, not a log. If compute-sanitizer --save wrote it, use compute-sanitizer --read FILE"
+        return (
+            "this is a binary file, not a log. If compute-sanitizer --save wrote it, use compute-sanitizer --read FILE"
+        )
     if not opening:
         return (
             "the file is empty. A clean AddressSanitizer run prints nothing, and so does a clean valgrind -q; "

@@ -25,13 +25,17 @@ def parse(data: bytes) -> dict[str, Any]:
         manifest = json.loads(data)
         version = manifest["format_version"]
         if version > FORMAT_VERSION:
-            raise LeakkitError(f"a newer leakkit wrote it (format {version}), so its counts are not used. Upgrade leakkit")
+            raise LeakkitError(
+                f"a newer leakkit wrote it (format {version}), so its counts are not used. Upgrade leakkit"
+            )
         for run in manifest["runs"]:
             sound = all(isinstance(run[key], kind) for key, kind in _RUN_FIELDS.items())
             if not sound or not all(isinstance(run[key], int | None) for key in ("iterations", "exit_code")):
                 raise ValueError("a run's entry has a value of the wrong type")
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise LeakkitError(f"the record of how the logs were made is damaged ({error}), so its counts are not used") from None
+        raise LeakkitError(
+            f"the record of how the logs were made is damaged ({error}), so its counts are not used"
+        ) from None
     return dict(manifest)
 
 

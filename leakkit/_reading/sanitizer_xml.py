@@ -57,7 +57,9 @@ class SanitizerXml:
         record = new_record(value(what, "text") or value(text, "kind") or "Unknown record", line, "")
         if record.kind in ("other", "invalid-host-access"):
             record.kind = _KINDS.get(value(text, "kind") or "", record.kind)
-        if (address := value(what, "address") or value(what, "accessAddress")) and re.fullmatch(r"0x[0-9a-f]+", address):
+        if (address := value(what, "address") or value(what, "accessAddress")) and re.fullmatch(
+            r"0x[0-9a-f]+", address
+        ):
             record.set_address(address[2:])
         if record.kind == "leaked":
             record.detail = DEVICE_HEAP if value(what, "type") == "deviceheap" else None
@@ -77,7 +79,10 @@ class SanitizerXml:
             tag, content = opening[1], text[opening.end() : end]
             if tag == "where":
                 record.parts.append(text[position : opening.start()].rstrip())
-                role, device = "conflict" if device else "happened", frames(self.store, f"<where>{content}", _place, tag)
+                role, device = (
+                    "conflict" if device else "happened",
+                    frames(self.store, f"<where>{content}", _place, tag),
+                )
                 record.parts.append((role, device))
             elif tag == "deviceStack" and device is not None:
                 device += frames(self.store, content, _place)

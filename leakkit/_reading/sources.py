@@ -103,7 +103,9 @@ def expand(sources: Iterable[Source]) -> list[Item]:
     items: dict[object, Item] = {}
     for source in sources:
         for item in _items(source):
-            items.setdefault(os.path.realpath(item.content) if isinstance(item.content, Path) else id(item.content), item)
+            items.setdefault(
+                os.path.realpath(item.content) if isinstance(item.content, Path) else id(item.content), item
+            )
     return list(items.values())
 
 

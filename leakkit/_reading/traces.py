@@ -94,7 +94,9 @@ def _numbers(cells: list[tuple[int, str]], name: str, unit: float | None, delimi
         for point, group in (".,", ",.")
         if all(_PLAIN[point].fullmatch(text) or _GROUPED[group].fullmatch(text) for text in texts)
     ]
-    marked = next(((line, cell) for (line, cell), p in zip(cells, parts) if p and not p[0].lstrip("+-").isdigit()), None)
+    marked = next(
+        ((line, cell) for (line, cell), p in zip(cells, parts) if p and not p[0].lstrip("+-").isdigit()), None
+    )
     if marked and len(marks) == 2:
         if unit == 1:  # no fractions of a byte or an iteration
             marks = [each for each in marks if each[1] in marked[1]]
@@ -171,9 +173,15 @@ def _rows(lines: list[str], header: _Header, cut: bool) -> list[tuple[int, list[
     rows, width = [], max(index for index, cell in enumerate(header.cells) if cell) + 1
     try:
         for line, text in enumerate(lines[header.line + 1 :], header.line + 2):
-            cells = [cell.strip() for cell in next(csv.reader([text], delimiter=header.delimiter, skipinitialspace=True), [])]
+            cells = [
+                cell.strip() for cell in next(csv.reader([text], delimiter=header.delimiter, skipinitialspace=True), [])
+            ]
             filled = [cell for cell in cells if cell]
-            if len(filled) < min(2, width) or cells == header.cells or filled[0].lower().startswith(("#", "total", "sum")):
+            if (
+                len(filled) < min(2, width)
+                or cells == header.cells
+                or filled[0].lower().startswith(("#", "total", "sum"))
+            ):
                 continue  # blank, a remark, or the header of a second recording
             if any(cells[len(header.cells) :]):
                 raise LeakkitError(

@@ -8,7 +8,9 @@ from leakkit._errors import LeakkitError
 from leakkit._reading import limits
 from leakkit._reading.records import Place, Store
 
-_START = re.compile(r"<valgrindoutput>|<ComputeSanitizerOutput ?/?>|<error>[^<]{0,200}<unique>|<record>[^<]{0,200}<kind>")
+_START = re.compile(
+    r"<valgrindoutput>|<ComputeSanitizerOutput ?/?>|<error>[^<]{0,200}<unique>|<record>[^<]{0,200}<kind>"
+)
 _OPEN = re.compile(r"<(error|record)>")
 
 

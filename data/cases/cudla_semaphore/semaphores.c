@@ -1,9 +1,11 @@
-// semaphores COUNT: imports a semaphore and unregisters it, COUNT times. This program has no fault.
+// semaphores COUNT: imports a semaphore and unregisters it, COUNT times.
+// This program has no fault. It is linked against a stand-in library.
 #include <stdio.h>
 #include <stdlib.h>
 #include "standin.h"
 
-#define CHECK(call) do { int e = (call); if (e) { fprintf(stderr, "%s: error %d\n", #call, e); exit(1); } } while (0)
+#define CHECK(call) \
+  do { if ((call) != 0) { fputs(#call " failed\n", stderr); exit(1); } } while (0)
 
 int main(int argc, char** argv) {
   if (argc < 2) return 2;

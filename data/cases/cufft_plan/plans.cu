@@ -1,5 +1,5 @@
-// plans VARIANT COUNT [reset]: makes a cuFFT plan and runs it forward and back, COUNT times.
-// VARIANT is destroy, streams, thread, batches or forget. Only "forget" has a fault.
+// plans VARIANT COUNT [reset]: makes and runs a cuFFT plan, COUNT times.
+// VARIANT is destroy, streams, thread, batches or forget, the one with a fault.
 #include <cuda_runtime.h>
 #include <cufft.h>
 #include <cstdio>
@@ -7,7 +7,8 @@
 #include <string>
 #include <thread>
 
-#define CHECK(call) do { if (int e = (call)) { fprintf(stderr, "%s: error %d\n", #call, e); exit(1); } } while (0)
+#define CHECK(call) \
+  do { if ((call) != 0) { fputs(#call " failed\n", stderr); exit(1); } } while (0)
 
 static void transform(const std::string& variant, int batch) {
   const int points = 256;
@@ -33,7 +34,8 @@ int main(int argc, char** argv) {
   if (argc < 3) return 2;
   const std::string variant = argv[1];
   auto work = [&] {
-    for (int i = 0; i < atoi(argv[2]); i++) transform(variant, variant == "batches" ? 5 - i % 2 : 10);
+    for (int i = 0; i < atoi(argv[2]); i++)
+      transform(variant, variant == "batches" ? 5 - i % 2 : 10);
   };
   if (variant == "thread") std::thread(work).join(); else work();
   if (argc > 3) CHECK(cudaDeviceReset());

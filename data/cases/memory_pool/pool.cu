@@ -1,5 +1,6 @@
-// pool VARIANT COUNT: takes memory from the stream-ordered pool COUNT times, and prints the pool's size as CSV.
-// VARIANT is free, forget, race, wait, keep or trim. "forget" and "race" have a fault.
+// pool VARIANT COUNT: takes memory from the stream-ordered pool, COUNT times,
+// and prints the pool's size as CSV.
+// VARIANT is free, wait, keep or trim; or forget or race, which have a fault.
 #include <cuda_runtime.h>
 #include <algorithm>
 #include <cstdint>
@@ -7,9 +8,11 @@
 #include <cstdlib>
 #include <string>
 
-#define CHECK(call) do { if (int e = (call)) { fprintf(stderr, "%s: error %d\n", #call, e); exit(1); } } while (0)
+#define CHECK(call) \
+  do { if ((call) != 0) { fputs(#call " failed\n", stderr); exit(1); } } while (0)
 
-static void use_pool(const std::string& variant, size_t bytes, cudaStream_t owner, cudaStream_t other) {
+static void use_pool(const std::string& variant, size_t bytes,
+                     cudaStream_t owner, cudaStream_t other) {
   char *block, first;
   CHECK(cudaMallocAsync(&block, bytes, owner));
   CHECK(cudaMemsetAsync(block, 0, bytes, owner));
@@ -31,17 +34,19 @@ int main(int argc, char** argv) {
   CHECK(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
   cudaMemPool_t pool;
   CHECK(cudaDeviceGetDefaultMemPool(&pool, 0));
-  const bool ramp = variant == "keep" || variant == "trim";  // blocks of 32, 64, ... 256 MiB
-  uint64_t threshold = variant == "free" || variant == "forget" ? 0 : UINT64_MAX, reserved, used;
+  const bool eager = variant == "free" || variant == "forget";
+  uint64_t threshold = eager ? 0 : UINT64_MAX;  // what the pool may keep when idle
   CHECK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
 
   puts("iteration,reserved_bytes,used_bytes");
   for (int i = 1; i <= atoi(argv[2]); i++) {
+    const bool ramp = variant == "keep" || variant == "trim";  // 32, 64 ... 256 MiB
     use_pool(variant, ramp ? size_t(std::min(i, 8)) << 25 : 8 << 20, owner, other);
     if (variant == "trim") CHECK(cudaMemPoolTrimTo(pool, 0));
-    CHECK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
+    unsigned long long held, used;
+    CHECK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &held));
     CHECK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
-    printf("%d,%llu,%llu\n", i, (unsigned long long)reserved, (unsigned long long)used);
+    printf("%d,%llu,%llu\n", i, held, used);
   }
   CHECK(cudaStreamDestroy(owner));
   CHECK(cudaStreamDestroy(other));

@@ -20,11 +20,15 @@ class CauseList(w.VBox):  # type: ignore[misc]
         self.chosen: str | None = None
         self._picked, self._page, self._table = picked, 0, pd.DataFrame({"cause_id": []})
         self._lines = [
-            w.HBox([w.HTML(layout={"flex": "1"}), button("Details", lambda _, slot=slot: self._pick(slot))]).add_class("lk-line")
+            w.HBox([w.HTML(layout={"flex": "1"}), button("Details", lambda _, slot=slot: self._pick(slot))]).add_class(
+                "lk-line"
+            )
             for slot in range(_PAGE)
         ]
         self._where = w.Label()
-        self._pager = row(button("Previous", lambda _: self._turn(-1)), button("Next", lambda _: self._turn(1)), self._where)
+        self._pager = row(
+            button("Previous", lambda _: self._turn(-1)), button("Next", lambda _: self._turn(1)), self._where
+        )
         super().__init__([*self._lines, self._pager])
 
     def fill(self, table: pd.DataFrame) -> None:

@@ -40,13 +40,17 @@ class Details(w.VBox):  # type: ignore[misc]
 
     def fill(self, logs: Logs, stacks: Stacks, cause: dict[str, Any], findings: pd.DataFrame) -> None:
         self._logs, self._stacks, self._cause, self._quiet = logs, stacks, cause, True
-        self._words.value = block(f'<div style="margin-top:6px">{heading_html(cause)}</div>', words_html(cause, always=True))
+        self._words.value = block(
+            f'<div style="margin-top:6px">{heading_html(cause)}</div>', words_html(cause, always=True)
+        )
         self.tick.description = f"I do call {cause['release']} here"
         self.tick.value = bool({cause["cause_id"], cause["release"]} & self._released)
         show(self.tick, cause["release"])
         self._rows = rows_of(best_first(findings).iloc[:_LISTED])
         self.finding.description = f"Finding, of {len(findings):,}" + f" (first {_LISTED})" * (len(findings) > _LISTED)
-        self.finding.options = [(f"{i + 1}. {shorten(plain(each['message']), 110)}", i) for i, each in enumerate(self._rows)]
+        self.finding.options = [
+            (f"{i + 1}. {shorten(plain(each['message']), 110)}", i) for i, each in enumerate(self._rows)
+        ]
         self.finding.value = 0 if self._rows else None
         show(self.finding, self._rows)
         self._quiet = False
@@ -80,7 +84,11 @@ class Details(w.VBox):  # type: ignore[misc]
         except OSError:
             lines = []
         if len(lines) < line:
-            why = f"{len(paths)} files have that name; give a narrower folder" if len(paths) > 1 else f"it is not in {folder}"
+            why = (
+                f"{len(paths)} files have that name; give a narrower folder"
+                if len(paths) > 1
+                else f"it is not in {folder}"
+            )
             return f'<p class="lk-dim">{escape(f"No source for {base_name(file)}:{line}: {why}.")}</p>'
         shown = [
             f"<mark>{text}</mark>" if number == line else text

@@ -53,7 +53,13 @@ def explore(
 
 class Explorer(w.VBox):  # type: ignore[misc]
     def __init__(
-        self, logs: Logs | None, iterations: Iterations, released: set[str], filters: Mapping[str, Any], sources: str, inbox: Path
+        self,
+        logs: Logs | None,
+        iterations: Iterations,
+        released: set[str],
+        filters: Mapping[str, Any],
+        sources: str,
+        inbox: Path,
     ) -> None:
         self._released, self._top = released, w.HTML()
         self._inputs = Inputs(logs, iterations, inbox, self._analyse)
@@ -75,7 +81,9 @@ class Explorer(w.VBox):  # type: ignore[misc]
         logs = self._inputs.logs
         if logs is None:
             raise LeakkitError("The explorer has no logs yet. Add one, then run this cell again.")
-        return replace(logs, runs=logs.runs.assign(iterations=integers(map(self._inputs.counts.get, logs.runs["run_id"]))))
+        return replace(
+            logs, runs=logs.runs.assign(iterations=integers(map(self._inputs.counts.get, logs.runs["run_id"])))
+        )
 
     @property
     def findings(self) -> pd.DataFrame:
@@ -90,7 +98,9 @@ class Explorer(w.VBox):  # type: ignore[misc]
     def _analyse(self, fresh: bool = True) -> None:
         show(self._results, self._inputs.logs)
         if self._inputs.logs is None:
-            self._top.value = block('<div class="lk-answer">Add a log from Valgrind, compute-sanitizer or AddressSanitizer.</div>')
+            self._top.value = block(
+                '<div class="lk-answer">Add a log from Valgrind, compute-sanitizer or AddressSanitizer.</div>'
+            )
             return
         self._answer = answer = Answer.of(self.logs, None, self._released)
         self._stacks, self._all = Stacks(answer.logs.frames), selection.with_causes(answer.logs, answer.causes)
@@ -99,9 +109,9 @@ class Explorer(w.VBox):  # type: ignore[misc]
         show(self._tables, len(answer.causes))
         if fresh:
             self._list.chosen = None
-        self._filter(fresh)
+        self._filter()
 
-    def _filter(self, fresh: bool = False) -> None:
+    def _filter(self) -> None:
         if self._inputs.logs is None:
             return
         logs, causes = self._answer.logs, self._answer.causes
@@ -110,7 +120,7 @@ class Explorer(w.VBox):  # type: ignore[misc]
         self._filters.tell(len(findings), len(self._all))
         self._list.fill(self._shown[1])
         self._detail()
-        self._outputs.fill(self._answer, self._shown[1], fresh)
+        self._outputs.fill(self._answer, self._shown[1])
 
     def _detail(self) -> None:
         (findings, causes), chosen = self._shown, self._list.chosen

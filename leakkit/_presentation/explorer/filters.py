@@ -26,11 +26,21 @@ class Filters(w.VBox):  # type: ignore[misc]
         self._changed = self.status.guard(changed)
         self.controls: dict[str, Any] = {}
         for name in FILTERS:
-            look = {"description": _LABELS.get(name, name.capitalize()), "style": {"description_width": "70px"}, "layout": {"width": "auto"}}
-            control = w.Dropdown(**look) if name in CHOICES else w.Text(placeholder=_HINTS[name], continuous_update=False, **look)
+            look = {
+                "description": _LABELS.get(name, name.capitalize()),
+                "style": {"description_width": "70px"},
+                "layout": {"width": "auto"},
+            }
+            control = (
+                w.Dropdown(**look)
+                if name in CHOICES
+                else w.Text(placeholder=_HINTS[name], continuous_update=False, **look)
+            )
             control.observe(lambda _: self._quiet or self._changed(), "value")
             self.controls[name] = control
-        grid = w.GridBox(list(self.controls.values()), layout={"grid_template_columns": "repeat(auto-fill, minmax(250px, 1fr))"})
+        grid = w.GridBox(
+            list(self.controls.values()), layout={"grid_template_columns": "repeat(auto-fill, minmax(250px, 1fr))"}
+        )
         super().__init__([grid, row(button("Reset filters", lambda _: self.set({})), self._count), self.status])
 
     @property

@@ -30,11 +30,16 @@ class Inputs(w.VBox):  # type: ignore[misc]
         self.logs, self._inbox, self._changed = logs, inbox, changed
         self.counts = Runs(logs, iterations).counts if logs else {}
         self.status, self._runs = Status(), w.VBox(layout={"max_height": "230px", "overflow": "auto"})
-        self.upload = w.FileUpload(multiple=True, description="Upload logs", button_style="primary", layout={"width": "160px"})
+        self.upload = w.FileUpload(
+            multiple=True, description="Upload logs", button_style="primary", layout={"width": "160px"}
+        )
         self.upload.observe(lambda change: change["new"] and self.status.guard(self._uploaded, "Reading...")(), "value")
         self.path = text_box("", "a file, folder, archive or glob on this machine", "330px")
         self.paste = w.Textarea(placeholder="Paste a log or a memory trace here", rows=7, layout={"width": "98%"})
-        self._pasting = w.VBox([self.paste, button("Add pasted text", self.status.guard(self._pasted, "Reading..."))], layout={"align_items": "flex-start"})
+        self._pasting = w.VBox(
+            [self.paste, button("Add pasted text", self.status.guard(self._pasted, "Reading..."))],
+            layout={"align_items": "flex-start"},
+        )
         show(self._pasting, False)
         ways = row(
             button("Paste...", lambda _: show(self._pasting, self._pasting.layout.display)),
@@ -68,8 +73,12 @@ class Inputs(w.VBox):  # type: ignore[misc]
         # A sample or a stand-in must never be mixed into the user's own logs.
         kept = self.logs if self.logs and self.logs.runs["label"].isna().all() else None
         names = {*kept._origins, *kept.traces["source"]} if kept else set()
-        loaded = {os.path.realpath(name) for name in names} | {os.path.realpath(each) for each in (kept._origins.values() if kept else ())}
-        items = [item for item in items if not isinstance(item.content, Path) or os.path.realpath(item.content) not in loaded]
+        loaded = {os.path.realpath(name) for name in names} | {
+            os.path.realpath(each) for each in (kept._origins.values() if kept else ())
+        }
+        items = [
+            item for item in items if not isinstance(item.content, Path) or os.path.realpath(item.content) not in loaded
+        ]
         if not items:
             return "Those files are loaded already."
         for item in items:
@@ -80,7 +89,9 @@ class Inputs(w.VBox):  # type: ignore[misc]
         added, replaced = assemble(read(items, progress=self.status.say), knowledge), self.logs and not kept
         self.logs = combined(kept, added) if kept else added
         new_runs = self.logs.runs.iloc[len(self.logs.runs) - len(added.runs) :].dropna(subset="iterations")
-        self.counts = (self.counts if kept else {}) | dict(zip(new_runs["run_id"].tolist(), new_runs["iterations"].tolist()))
+        self.counts = (self.counts if kept else {}) | dict(
+            zip(new_runs["run_id"].tolist(), new_runs["iterations"].tolist())
+        )
         self._refresh()
         return "The example that was shown has made way for your logs." if replaced else None
 
@@ -118,13 +129,21 @@ class Inputs(w.VBox):  # type: ignore[misc]
             failed = logs.notices["source"][logs.notices["code"] == "unreadable"]
             lines += [self._line(source, "not read") for source in failed.iloc[:_LISTED]]
         if len(runs) > _LISTED:
-            lines.append(w.HTML(f"... and {plural(len(runs) - _LISTED, 'more run')}. Give their counts with explore(logs, iterations=...)."))
+            lines.append(
+                w.HTML(
+                    f"... and {plural(len(runs) - _LISTED, 'more run')}. Give their counts with explore(logs, iterations=...)."
+                )
+            )
         self._runs.children = lines
 
     def _line(self, source: str, facts: str, *boxes: Any) -> w.HBox:
-        text = f'<b>{escape(shorten(base_name(source), 50))}</b> <span class="lk-dim">{escape(shorten(facts, 60))}</span>'
+        text = (
+            f'<b>{escape(shorten(base_name(source), 50))}</b> <span class="lk-dim">{escape(shorten(facts, 60))}</span>'
+        )
         remove = button("Remove", self.status.guard(lambda: self._remove(source)), tooltip="The file itself stays")
-        return w.HBox([w.HTML(block(text), layout={"flex": "1"}), *boxes, remove], layout={"flex": "none"}).add_class("lk-line")
+        return w.HBox([w.HTML(block(text), layout={"flex": "1"}), *boxes, remove], layout={"flex": "none"}).add_class(
+            "lk-line"
+        )
 
 
 def _upload_limit() -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import uuid
 from collections.abc import Callable
 
 import ipywidgets as w
@@ -32,31 +33,45 @@ _TYPES = {"png": "image/png", "svg": "image/svg+xml", "csv": "text/csv", "supp":
 
 class Outputs(w.VBox):  # type: ignore[misc]
     def __init__(self, chosen: Callable[[], str | None]) -> None:
-        self._chosen, self._quiet = chosen, False
+        self._chosen, self._quiet, self._automatic = chosen, False, True
         self.status, self._link, self._script = Status(), w.HTML(), w.Output()
         self.which = w.ToggleButtons(options=list(_FIGURES), style={"button_width": "90px"})
-        self.which.observe(lambda _: self._quiet or self.status.guard(self._draw)(), "value")
+        self.which.observe(lambda _: self._quiet or self.status.guard(self._picked)(), "value")
         self.image = w.Image(format="png", layout={"width": "800px", "max_width": "100%"})
         self.scope = w.Dropdown(
-            description="For", options=["all causes shown", "the chosen cause"], style={"description_width": "initial"}, layout={"width": "200px"}
+            description="For",
+            options=["all causes shown", "the chosen cause"],
+            style={"description_width": "initial"},
+            layout={"width": "200px"},
         )
         self.hide = text_box("Hide", "words to hide besides user names, with commas between", "420px")
         makers = {"Report": self._report, "Figure": self._figure, "CSV": self._csv, "Suppressions": self._suppressions}
         buttons = [
-            button(f"Download {name if name == 'CSV' else name.lower()}", self.status.guard(make, "Preparing..."), icon="download")
+            button(
+                f"Download {name if name == 'CSV' else name.lower()}",
+                self.status.guard(make, "Preparing..."),
+                icon="download",
+            )
             for name, make in makers.items()
         ]
         buttons[0].button_style = "primary"
-        super().__init__([self.which, self.image, row(self.scope, self.hide), row(*buttons), self.status, self._link, self._script])
+        super().__init__(
+            [self.which, self.image, row(self.scope, self.hide), row(*buttons), self.status, self._link, self._script]
+        )
 
-    def fill(self, answer: Answer, table: pd.DataFrame, fresh: bool) -> None:
-        """`fresh` says that the logs or counts are new, and so may be the figure that suits them."""
+    def fill(self, answer: Answer, table: pd.DataFrame) -> None:
         self._answer, self._table, self._link.value = answer, table, ""
-        if fresh:
+        if self._automatic:  # until the user picks a figure, show the one that suits the rows
             self._quiet, growing = True, any(table["growth"][table["verdict"].isin(ALARMS)])
             only_errors = len(table) and table["count"].notna().all()
-            self.which.value = "trace" if answer.logs.runs.empty else "growth" if growing else "errors" if only_errors else "causes"
+            self.which.value = (
+                "trace" if answer.logs.runs.empty else "growth" if growing else "errors" if only_errors else "causes"
+            )
             self._quiet = False
+        self._draw()
+
+    def _picked(self) -> None:
+        self._automatic = False
         self._draw()
 
     def _draw(self) -> None:
@@ -70,7 +85,10 @@ class Outputs(w.VBox):  # type: ignore[misc]
 
     def _figure(self) -> None:
         hide = self._redactor()
-        self._offer(f"leakkit-{self.which.value}.png", render(_FIGURES[self.which.value](hide.answer(self._answer), hide.table(self._rows())), "png"))
+        self._offer(
+            f"leakkit-{self.which.value}.png",
+            render(_FIGURES[self.which.value](hide.answer(self._answer), hide.table(self._rows())), "png"),
+        )
 
     def _csv(self) -> None:
         self._offer("leakkit-causes.csv", _markup.csv(self._redactor().table(self._rows())).encode())
@@ -92,6 +110,9 @@ class Outputs(w.VBox):  # type: ignore[misc]
         self._link.value = _markup.block(
             f'If the download did not start: <a download="{name}" href="{address}" style="text-decoration:underline">{name}</a> ({size(len(data))})'
         )
-        click = f"Object.assign(document.createElement('a'), {json.dumps({'download': name, 'href': address})}).click()"
-        self._script.outputs = ({"output_type": "display_data", "data": {"application/javascript": click}, "metadata": {}},)
-        self._script.outputs = ()  # or it would run again whenever the page is drawn
+        # The browser runs an output again whenever it redraws it, so each download is marked as done.
+        link, key = json.dumps({"download": name, "href": address}), f"sessionStorage.leakkit{uuid.uuid4().hex}"
+        click = f"if (!{key}) {{ {key} = 1; Object.assign(document.createElement('a'), {link}).click(); }}"
+        self._script.outputs = (
+            {"output_type": "display_data", "data": {"application/javascript": click}, "metadata": {}},
+        )

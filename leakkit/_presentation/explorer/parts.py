@@ -33,10 +33,10 @@ class Status(w.HTML):  # type: ignore[misc]
                 said = action()
                 self.say(said if isinstance(said, str) else "")
             except LeakkitError as error:
-                self.value = block(note("That did not work.", str(error), bad=True))
+                self.value = block(note("That did not work", str(error), bad=True))
             except Exception as error:
                 logging.getLogger("leakkit").exception("A fault in the explorer")
-                self.value = block(note("leakkit has a fault here.", f"{type(error).__name__}: {error}", bad=True))
+                self.value = block(note("leakkit has a fault here", f"{type(error).__name__}: {error}", bad=True))
 
         return guarded
 

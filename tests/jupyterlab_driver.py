@@ -1,0 +1,54 @@
+"""Starts `leakkit lab` on loopback and drives it in Chromium."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+from playwright.sync_api import sync_playwright
+
+TOKEN = "for-this-test"
+
+
+@contextlib.contextmanager
+def server(folder, python=sys.executable):
+    """Yields the server's address."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    flags = [f"--port={port}", "--no-browser", "--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None"]
+    flags.append("--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate")
+    own = {f"JUPYTER_{name}_DIR": str(folder / f".{name}") for name in ("CONFIG", "RUNTIME", "DATA")}
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".server.log").open("w") as log:
+        command = [python, "-m", "leakkit", "lab", str(folder), *flags]
+        env = os.environ | own | {"JUPYTER_TOKEN": TOKEN}
+        process = subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
+    try:
+        for _ in range(600):
+            assert process.poll() is None, (folder / ".server.log").read_text()
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait(30)
+
+
+@contextlib.contextmanager
+def browser(height=900):
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = chromium.new_page(viewport={"width": 1280, "height": height})
+        page.set_default_timeout(90_000)
+        yield page
+        chromium.close()
+
+
+def run_all(page):
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
