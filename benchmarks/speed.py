@@ -101,7 +101,13 @@ def large(folder: Path) -> None:
 def filters(folder: Path) -> None:
     logs = leakkit.load(write(folder / "filters.log", valgrind_logs(), 2.3e8), progress=False)
     controls = leakkit.explore(logs)._filters.controls
-    changes = {"verdict": "one-time", "library": "cuFFT", "kind": "still-reachable", "text": "cuinit", "min_size": "1 kB"}
+    changes = {
+        "verdict": "one-time",
+        "library": "cuFFT",
+        "kind": "still-reachable",
+        "text": "cuinit",
+        "min_size": "1 kB",
+    }
     slowest = 0.0
     for name, value in changes.items():
         steps = (lambda name=name, new=new: setattr(controls[name], "value", new) for new in (value, ""))

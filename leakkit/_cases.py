@@ -107,7 +107,7 @@ class Case:
             def run(name: str) -> None:
                 plan, slow = plans[name], "nvcc" in self._plan["needs"]
                 command, label = shlex.split(plan["command"]), self._plan.get("label")
-                settings = {"cwd": build, "label": label, "overwrite": True, "progress": slow}
+                settings: dict[str, Any] = {"cwd": build, "label": label, "overwrite": True, "progress": slow}
                 record(command, plan["tool"], plan["iterations"], out / name, **settings)
 
             # A trace reads the whole GPU's memory, so those run alone.

@@ -12,7 +12,7 @@ from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge
 from leakkit._markup import block, escape, note, plain
 from leakkit._names import base_name, listed, plural
-from leakkit._reading.records import Text
+from leakkit._reading.store import Text
 
 
 @dataclass(repr=False, eq=False)

@@ -77,6 +77,8 @@ def csv(table: pd.DataFrame) -> str:
         return value
 
     texts = {
-        name: table[name].astype(object).map(cell) for name in table if not pd.api.types.is_numeric_dtype(table[name])
+        str(name): table[name].astype(object).map(cell)
+        for name in table
+        if not pd.api.types.is_numeric_dtype(table[name])
     }
-    return table.assign(**texts).to_csv(index=False, lineterminator="\n")  # type: ignore[misc]
+    return table.assign(**texts).to_csv(index=False, lineterminator="\n")

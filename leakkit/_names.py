@@ -34,6 +34,7 @@ def bare(function: str) -> str:
     return (_SUFFIX.sub("", words[-1]).lstrip("*&").replace("\0", " ") if words else "") or function
 
 
+@lru_cache(maxsize=50_000)
 def api_name(function: str) -> str:
     return _VERSION.sub("", bare(function))
 
@@ -57,11 +58,8 @@ def site(function: Any, file: Any, line: Any) -> str:
 def size(count: float) -> str:
     if abs(count) < 999.5:
         return "1 byte" if count == 1 else f"{count:.3g} bytes"
-    for unit in ("kB", "MB", "GB", "TB"):
-        count /= 1000
-        if abs(count) < 999.5:
-            break
-    return f"{count:.3g} {unit}"
+    power = next((power for power in (1, 2, 3) if abs(count) < 999.5 * 1000**power), 4)
+    return f"{count / 1000**power:.3g} {'kMGT'[power - 1]}B"
 
 
 def plural(count: int, noun: str) -> str:

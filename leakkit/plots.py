@@ -17,7 +17,7 @@ from leakkit._logs import Logs
 from leakkit._markup import COLOURS
 from leakkit._names import base_name, plural, shorten, size
 from leakkit._presentation import canvas, icicle, summary
-from leakkit._presentation.canvas import DIM, TEXT, Bar
+from leakkit._presentation.canvas import DIM, Bar, lettering
 
 __all__ = ["before_after", "causes", "errors", "growth", "stacks", "trace"]
 
@@ -96,7 +96,7 @@ def growth(table: pd.DataFrame) -> Figure:
             ends.append((x[-1], y[-1], label))
         counts = sorted({n for row in members or rows for n, _, _ in row["growth"]})
         axes.set_xticks([n for i, n in enumerate(counts) if not i or n - counts[i - 1] > counts[-1] / 20])
-        axes.set_xlabel("iterations", **TEXT | {"color": DIM})
+        axes.set_xlabel("iterations", **lettering(colour=DIM))
         if not members:
             axes.set_ylim(-1, 10)
         canvas.byte_axis(axes, f"{memory} memory added")
@@ -184,7 +184,7 @@ def stacks(logs: Logs, table: pd.DataFrame | None = None) -> Figure:
     figure, (axes,) = canvas.chart(_finding(rows[0]), subtitle, canvas.provenance(table), [0.42 * root.height() + 0.35])
     icicle.draw(axes, root, root.bytes)
     axes.set(xlim=(0, root.bytes), ylim=(root.height() + 0.1, -0.75), yticks=[])
-    axes.set_xlabel("bytes", **TEXT | {"color": DIM})
+    axes.set_xlabel("bytes", **lettering(colour=DIM))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, prune="upper"))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value) if value else "0"))
     keys = [
@@ -232,7 +232,7 @@ def trace(table: pd.DataFrame) -> Figure:
             level = f"+{size(row['rate'])} per {unit}" if row["rate"] else size(y[last])
             ends.append((x[last], y[last], f"{row['name']}\n{row['shape']}: {level}"))
         axes.set_ylim(0, max(axes.get_ylim()[1], 1))
-        axes.set_xlabel(f"{unit}s", **TEXT | {"color": DIM})
+        axes.set_xlabel(f"{unit}s", **lettering(colour=DIM))
         canvas.byte_axis(axes, "memory")
         canvas.end_labels(axes, ends, 3.1)
     return figure

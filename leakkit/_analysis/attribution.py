@@ -16,7 +16,7 @@ _ROOTS = {
     "RtlUserThreadStart", "BaseThreadInitThunk", "asan_thread_start", "ncclAsyncJobMain", "ncclProxyService",
     "ncclProxyProgress",
 }  # fmt: skip
-_RUNTIME = ("CUDA runtime", "CUDA driver", "CUDA headers")
+RUNTIME = ("CUDA runtime", "CUDA driver", "CUDA headers")
 
 
 class Stack(NamedTuple):
@@ -42,6 +42,7 @@ class Attributor:
         self._knowledge, self._places = knowledge, places
         self._libraries: dict[Place, Library] = {}
         self._wrappers = tuple(pattern for mine in knowledge.mine for pattern in mine.wrappers)
+        self._names: dict[str, tuple[list[Noise], bool]] = {}
         self._fitting: dict[object, tuple[tuple[Noise, ...], bool]] = {}
 
     def __call__(self, shape: Shape) -> Attribution:
@@ -115,7 +116,7 @@ class Attributor:
 
     def _enter_kernel(self, kernel: Stack, result: Attribution) -> None:
         """A library's kernel shows neither module nor file, so the launch tells whose it is."""
-        others = result.library not in (None, *_RUNTIME) or result.caller == "third-party"
+        others = result.library not in (None, *RUNTIME) or result.caller == "third-party"
         owner = next((lib for lib in self._knowledge.libraries if lib.name == result.library), None)
         if result.caller == "third-party":
             launch = next(stack for stack in result.stacks if stack.role == "launched")
@@ -134,18 +135,26 @@ class Attributor:
         key = (names, libraries, called)
         if key not in self._fitting:
             present = [library.name for library in libraries]
+            fits = [self._about(name) for name in names]
             inside = next((library.name for library in libraries if library.origin not in ("system", "unknown")), None)
             rules = tuple(
                 rule
                 for rule in self._knowledge.noise
                 if not rule.functions
-                or any(matches(rule.functions, name) for name in names if not (rule.internal and name == called))
+                or any(rule in own for name, (own, _) in zip(names, fits) if not (rule.internal and name == called))
                 if not rule.libraries or not set(rule.libraries).isdisjoint(present)
                 if not rule.inside or inside in rule.inside
             )
-            pairs = filter(None, map(self._knowledge.acquired_by, names))
-            self._fitting[key] = rules, any(pair.block == "host" for pair in pairs)
+            self._fitting[key] = rules, any(pinned for _, pinned in fits)
         return self._fitting[key]
+
+    def _about(self, name: str) -> tuple[list[Noise], bool]:
+        """The rules that name this function, and whether it allocates pinned memory."""
+        if name not in self._names:
+            pair = self._knowledge.acquired_by(name)
+            rules = [rule for rule in self._knowledge.noise if matches(rule.functions, name)]
+            self._names[name] = rules, bool(pair and pair.block == "host")
+        return self._names[name]
 
 
 def fitting_rule(rules: tuple[Noise, ...], kind: str, text: str, each: int, tool: str, said: str) -> Noise | None:

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from leakkit._names import bare, base_name, known, site
 from leakkit._reading.records import LEAK_KINDS
 from leakkit._reading.sanitizer_records import DEVICE_HEAP
 
+Value = TypeVar("Value")
 LOST = ("definitely-lost", "indirectly-lost", "leaked")
 _ERROR = re.compile(r"Program hit (\w+(?: \d+)?)")
 _VARYING = re.compile(r"0x\w+|\d+")
@@ -117,7 +118,7 @@ class Cause:
         return [Cause((*self.key, *key), cells) for key, cells in parts.items()]
 
 
-def _only(values: Iterable[Any]) -> Any:
+def _only(values: Iterable[Value | None]) -> Value | None:
     distinct = set(values) - {None}
     return distinct.pop() if len(distinct) == 1 else None
 

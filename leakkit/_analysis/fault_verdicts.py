@@ -16,28 +16,11 @@ from leakkit._names import listed, plural, site
 # After one of these, every call in the context returns it. 4 and 77 are the numbers before CUDA 10.1.
 _STICKY = re.compile(r"error (?:700|710|71[4-9])\b|cudaError(?:LaunchFailure|IllegalAddress|MisalignedAddress)")
 _STOPS_KERNEL = ("invalid-read", "invalid-write", "invalid-free", "device-exception", "barrier-error", "other")
-_PLACE = re.compile(
-    r"^(?:E(?:rror|RROR)|W(?:arning|ARN(?:ING)?)|INFO): ?|(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+|\(0x[^)]*\)| in block \([^)]*\) ?:"
+_PLACE = re.compile(  # what differs from one report of a cause to the next
+    r"^(?:Error|ERROR|Warning|WARN(?:ING)?|INFO): ?|(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+"
+    r"|\(0x[^)]*\)| in block \([^)]*\) ?:"
 )
 _ROLES = {"allocated": "allocated", "freed": "freed", "origin": "created", "conflict": "The other access is"}
-_ACCESS = "Check the index, the size and the lifetime of the memory used here."
-_KINDS = {
-    "invalid-read": ("Invalid read", _ACCESS),
-    "invalid-write": ("Invalid write", _ACCESS),
-    "invalid-host-access": ("Invalid copy or set", "Check the pointer and the size given to this call."),
-    "invalid-free": ("Invalid free", "Free each block once, through the pointer that the allocation returned."),
-    "mismatched-free": ("Mismatched free", "Pair malloc with free, new with delete, and new[] with delete[]."),
-    "uninitialised-value": ("Uninitialised value", "Set the value before it is used."),
-    "syscall-param": ("Bad system call argument", "Set every byte that is passed, padding included, and check the size."),
-    "use-after-free": ("Use after free", "Make the freeing stream wait for the use: cudaEventRecord, then cudaStreamWaitEvent."),
-    "use-before-alloc": ("Use before allocation", "Make the using stream wait for the allocation: cudaEventRecord, then cudaStreamWaitEvent."),
-    "race": ("Race", "Put __syncthreads() or __syncwarp() between the two accesses, or make them atomic."),
-    "barrier-error": ("Barrier error", "Make every thread that the barrier or its mask names reach it, and no other."),
-    "api-error": ("Failed call", "Check the arguments and the result of this call."),
-    "overlap": ("Overlapping copy", "Use memmove, or keep source and destination apart."),
-    "unclosed-fd": ("File left open", "Close it on every path."),
-    "unused-memory": ("Unused memory", "If the program never needs it, allocate less."),
-}  # fmt: skip
 
 
 def attach_consequences(causes: list[Cause]) -> tuple[list[Cause], set[int]]:
@@ -74,9 +57,8 @@ class FaultJudge:
 
     def __call__(self, cause: Cause) -> Verdict:
         cell, times = cause.first, sum(cell.times for cell in self.runs.counted(cause))
-        name, advice = _KINDS.get(
-            cell.kind, (cell.kind.replace("-", " ").capitalize(), "Read the stack, and mend the call.")
-        )
+        fault = self.knowledge.fault(cell.kind)
+        name, advice = fault.title, fault.advice
         stacks = self.stacks.of(cell.ids[0])
         owner = self._owner(cause, stacks)
         repeats = f", {times:,} times" if times > 1 else ""
@@ -117,15 +99,16 @@ class FaultJudge:
             _maker(frames) == "user" for _, frames in stacks[1:] if _ != "launched"
         ):
             return "user"
-        origin = next((each.origin for each in self.knowledge.libraries if each.name == cause.library), None)
+        origin = self.knowledge.origin(cause.library)
         return "third-party" if origin == "third-party" and cell.caller != "user" else "unknown"
 
     def _advice(self, cause: Cause, owner: str, advice: str, stacks: list[tuple[str, list[Frame]]]) -> str:
         cell, tool = cause.first, self.runs.tools[cause.first.run]
         if cell.kind == "api-error" and _STICKY.search(cell.message):
-            return "An earlier kernel failed, and this call only reports it. Find it with compute-sanitizer --tool memcheck."
+            return "An earlier kernel failed, and this call only reports it. Find it with compute-sanitizer's memcheck."
         if owner != "user" and cause.library:
-            advice = f"It happens inside {cause.library}, which may only be using what it was given. Check the call's pointers and sizes before you report it."
+            advice = f"It happens inside {cause.library}, which may only be using what it was given. "
+            advice += "Check the call's pointers and sizes before you report it."
         if cell.cut and not cell.kernel:
             advice += f" Record again with {MORE_FRAMES[tool]} to see the caller."
         elif cell.caller == "user" and not cause.site[2]:
@@ -153,7 +136,7 @@ def _detail(cell: Cell) -> str | None:
 
 
 def _related(stacks: list[tuple[str, list[Frame]]]) -> list[str]:
-    places = {}
+    places: dict[str, str] = {}
     for role, frames in stacks[1:]:
         frame = next((frame for frame in frames if frame.origin == "user" and frame.file), None)
         if frame and role in _ROLES:

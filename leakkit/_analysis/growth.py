@@ -148,9 +148,9 @@ def _given_counts(sources: dict[int, str], origins: dict[str, str], iterations: 
     pairs = (
         list(iterations.items()) if isinstance(iterations, Mapping) else _in_order(sources, origins, list(iterations))
     )
-    counts = {}
+    counts: dict[int, int] = {}
     for name, count in pairs:
-        if isinstance(count, bool | str) or not isinstance(count, int | float | np.number) or count < 0 or count % 1:
+        if isinstance(count, bool) or not isinstance(count, int | float | np.integer) or count < 0 or count % 1:
             raise LeakkitError(f"The count for {name} must be a whole number of 0 or more, not {count!r}.")
         counts |= dict.fromkeys(_runs_named(name, sources, origins), int(count))
     return counts

@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 
+from leakkit._analysis.attribution import RUNTIME
 from leakkit._analysis.causes import LOST, Cause, Cell
 from leakkit._analysis.growth import Growth, Runs
 from leakkit._analysis.ownership import Owners, Ownership
@@ -71,7 +72,7 @@ class MemoryJudge:
 
     @staticmethod
     def overrides(cause: Cause, growth: Growth | None) -> bool:
-        """Whether growth sets a noise rule aside. Start-up varies a little from run to run, so a slight rise does not."""
+        """Whether growth sets a noise rule aside. Start-up varies from run to run, so a slight rise does not."""
         if growth is None or growth.shape not in ("steady", "slowing", "falling"):
             return False
         return not growth.series.hides_reachable or any(cell.kind in LOST for cell in cause.cells)
@@ -123,23 +124,24 @@ class MemoryJudge:
                 self._next_run(cause),
             )
         held = f"{amount} {cause.where} is still allocated at exit"
-        if doubt := self._doubt(cause, live):
+        late = own.follows and self.owners.origin(cause) == "vendor" and cause.library not in RUNTIME
+        if doubt := self._doubt(cause, live, late):
             return "suspect", f"{held}. {doubt}{unjudged}", self._next_run(cause)
         reason = f"{held}. So few blocks look like one-time set-up, though only growth can prove it.{unjudged}"
         return "one-time", reason, "Nothing to do, unless memory rises while the program runs."
 
-    def _doubt(self, cause: Cause, cells: list[Cell]) -> str | None:
+    def _doubt(self, cause: Cause, cells: list[Cell], of_handle: bool = False) -> str | None:
         blocks: Counter[int] = Counter()
         for cell in cells:
             blocks[cell.run] += cell.blocks
         total, most = max(blocks.values()), max(cell.most_blocks for cell in cells)
         if cause.key[0] == "cut":
             return "It may be start-up or a leak." if total >= _MANY_UNDER_ACQUIRE else None
-        if self.knowledge.acquired_by(cause.api):
+        if of_handle or self.knowledge.acquired_by(cause.api):
             many = most > 1 or total >= _MANY_UNDER_ACQUIRE
             return "That is how a missed release looks, and also a cache; one run cannot tell which." if many else None
         if cause.library is None and any(cell.kind == "possibly-lost" for cell in cells):
-            return "Only pointers into the middle of it remain, as with a lost block, some containers, or a thread never joined."
+            return "Only pointers into its middle remain, as with a lost block, some containers, or an unjoined thread."
         many = total >= _MANY_OF_USERS if cause.library is None else most >= _MANY_OF_LIBRARYS
         return (
             "So many blocks may be a container that only grows, or a cache; one run cannot tell which."
@@ -203,7 +205,8 @@ class MemoryJudge:
             else " (put {n} where your program takes how often it repeats its work)"
         )
         tool = self.runs.tools[run].replace("cuda-memcheck", "compute-sanitizer")
-        return f"To find out, run: leakkit record --tool {tool} --iterations {','.join(map(str, counts))} -- {command}{meaning or ' '}."
+        record = f"leakkit record --tool {tool} --iterations {','.join(map(str, counts))}"
+        return f"To find out, run: {record} -- {command}{meaning or ' '}."
 
 
 def _counts(growth: Growth) -> str:
@@ -235,7 +238,7 @@ def _unclear(cause: Cause, growth: Growth) -> str:
         return f"{subject} falls as the count rises: {_sizes(growth)}. Are counts and logs paired rightly?"
     rise = f"{subject} rises by {size(bytes1 - bytes0)} from {n0:,} to {n1:,} iterations"
     if growth.series.hides_reachable:
-        return f"{rise}, but these logs hide reachable blocks, and a block can be listed in one run and hidden in the next."
+        return f"{rise}, but these logs hide reachable blocks, and a block may be hidden in just one run."
     if growth.shape == "slowing":
         return f"{rise}, more slowly than before. It may be a cache that is nearly full, or a small leak beside one."
     return f"{rise}, which is less than a block each. It may be a one-off, or a slow leak."

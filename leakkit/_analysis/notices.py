@@ -1,4 +1,4 @@
-"""What to know before trusting a run: its records checked against the tool's own totals, and what it did not look at."""
+"""What to know before trusting a run: its records against the tool's own totals, and what it did not look at."""
 
 from collections.abc import Iterator
 

@@ -50,9 +50,8 @@ def select(
             small = causes["cause_id"][(causes["bytes"] < parse_size(wanted)).fillna(False)]
             keep &= ~findings["cause_id"].isin(small).to_numpy()
         elif name == "text":
-            keep &= _in_any_frame(
-                findings, frames, ["function", "file", "module"], lambda v: wanted.strip().lower() in v.lower()
-            )  # noqa: B023
+            words = re.compile(re.escape(wanted.strip()), re.IGNORECASE)
+            keep &= _in_any_frame(findings, frames, ["function", "file", "module"], words.search)
         elif name == "library":
             keep &= _in_any_frame(findings, frames, ["library"], wanted.__eq__)
         else:
@@ -64,7 +63,7 @@ def _in_any_frame(findings: pd.DataFrame, frames: pd.DataFrame, columns: list[st
     hit = np.zeros(len(frames), dtype=bool)
     for name in columns:
         column = frames[name].cat
-        hit |= np.array([*map(test, column.categories), False], dtype=bool)[column.codes.to_numpy()]
+        hit |= np.array([*(bool(test(each)) for each in column.categories), False])[column.codes.to_numpy()]
     return np.isin(findings["finding_id"].to_numpy(), frames["finding_id"].to_numpy()[hit], kind="table")
 
 

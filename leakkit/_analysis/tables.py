@@ -13,7 +13,8 @@ from leakkit._analysis.attribution import Attribution, Attributor, fitting_rule
 from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge
 from leakkit._names import api_name, bare, known
-from leakkit._reading.records import MISSING, NUMBERS, STRINGS, Codes, Run, Store
+from leakkit._reading.records import MISSING, Codes, Run
+from leakkit._reading.store import NUMBERS, STRINGS, Store
 
 TEXT = pd.StringDtype("python")
 Integers = npt.NDArray[np.integer[Any]]

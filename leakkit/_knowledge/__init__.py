@@ -8,7 +8,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, fields
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from leakkit._errors import LeakkitError
 
 Patterns = tuple[str, ...]
 Entry = TypeVar("Entry")
-_FILES = ("libraries.toml", "pairs.toml", "noise.toml")
+_FILES = ("libraries.toml", "pairs.toml", "noise.toml", "faults.toml")
 _CHOICES = {
     "origin": ("user", "vendor", "third-party", "system"),
     "block": ("host", "device"),
@@ -97,6 +97,13 @@ class Noise:
 
 
 @dataclass(frozen=True)
+class Fault:
+    kind: str
+    title: str
+    advice: str
+
+
+@dataclass(frozen=True)
 class Mine:
     modules: Patterns = ()
     folders: Patterns = ()
@@ -109,16 +116,29 @@ class Knowledge:
     pairs: tuple[Pair, ...] = ()
     noise: tuple[Noise, ...] = ()
     mine: tuple[Mine, ...] = ()
+    faults: tuple[Fault, ...] = ()
 
     def __add__(self, other: Knowledge) -> Knowledge:
         return Knowledge(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
 
     def acquired_by(self, api: str | None) -> Pair | None:
-        return next((pair for pair in self.pairs if matches(pair.acquire, api)), None)
+        if not matches(self._acquiring, api):
+            return None
+        return next(pair for pair in self.pairs if matches(pair.acquire, api))
+
+    @cached_property
+    def _acquiring(self) -> Patterns:
+        return tuple(pattern for pair in self.pairs for pattern in pair.acquire)
 
     def used_by(self, api: str | None) -> list[Pair]:
         """The pairs whose handle this call works on."""
         return [pair for pair in self.pairs if matches(pair.uses, api)]
+
+    def origin(self, library: str | None) -> str | None:
+        return next((each.origin for each in self.libraries if each.name == library), None)
+
+    def fault(self, kind: str) -> Fault:
+        return next(each for each in self.faults if each.kind == kind)
 
     def rule(self, name: str | None) -> Noise | None:
         return next((rule for rule in self.noise if rule.name == name), None)
@@ -147,7 +167,7 @@ def _read(path: Path) -> Knowledge:
         data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise LeakkitError(f"{path}: cannot read the rules: {getattr(error, 'strerror', None) or error}") from None
-    sections: dict[str, type] = {"library": Library, "pair": Pair, "noise": Noise, "mine": Mine}
+    sections: dict[str, type] = {"library": Library, "pair": Pair, "noise": Noise, "mine": Mine, "fault": Fault}
     if unknown := set(data) - set(sections):
         raise LeakkitError(f"{path}: unknown section {min(unknown)!r}; the sections are {', '.join(sections)}")
     listed = {name: entries if isinstance(entries, list) else [entries] for name, entries in data.items()}

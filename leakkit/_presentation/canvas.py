@@ -20,7 +20,6 @@ from leakkit._names import shorten, size
 
 WIDTH = 8.0  # inches, at 100 to the inch
 INK, DIM, GRID = "#1a1a1a", "#555555", "#e3e3e3"
-TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK, "fontsize": 10}
 _MARGIN = 0.25
 _CAVEATS = CANNOT_TELL | {
     "reachable-hidden": "reachable blocks are not listed",
@@ -42,6 +41,11 @@ class Bar(NamedTuple):
     colour: str
     label: str
     hollow: bool = False
+
+
+def lettering(points: float = 10, colour: str = INK, weight: str = "normal") -> dict[str, Any]:
+    """Settings for any text in a figure. A symbol such as $x$ is not mathematics."""
+    return {"fontsize": points, "color": colour, "fontweight": weight, "parse_math": False, "usetex": False}
 
 
 def render(figure: Figure, kind: str, dpi: int = 200) -> bytes:
@@ -82,10 +86,11 @@ def chart(
     texts += [(line, 10, "bold", "#A33F00") for line in _wrap(" ".join(flags), 86)]
     top, gap = 0.32 + sum(points / 50 for _, points, _, _ in texts), 0.7
     total = top + sum(heights) + gap * len(heights)
-    figure = Chart(figsize=(WIDTH, total), dpi=100, facecolor="white", layout="none")
+    figure = Chart(figsize=(WIDTH, total), dpi=100, facecolor="white")
+    figure.set_layout_engine("none")
     y = total - 0.16
     for line, points, weight, colour in texts:
-        style = TEXT | {"fontsize": points, "color": colour, "fontweight": weight}
+        style = lettering(points=points, colour=colour, weight=weight)
         figure.text(_MARGIN / WIDTH, y / total, line, va="top", **style)
         y -= points / 50
     panels, y = [], total - top
@@ -110,7 +115,7 @@ def empty(title: str, why: str, flags: Iterable[str] = ()) -> Chart:
 def byte_axis(axes: Axes, label: str) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value) if value else "0"))
-    axes.set_ylabel(label, **TEXT | {"color": DIM})
+    axes.set_ylabel(label, **lettering(colour=DIM))
     axes.grid(True, axis="y", color=GRID)
 
 
@@ -131,7 +136,7 @@ def bars(title: str, subtitle: str, flags: Iterable[str], rows: list[tuple[str, 
     else:
         axes.set_xlim(0, most * 1.45)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.set_xlabel("bytes, on a logarithmic scale" if logarithmic else unit, **TEXT | {"color": DIM})
+    axes.set_xlabel("bytes, on a logarithmic scale" if logarithmic else unit, **lettering(colour=DIM))
     axes.set_ylim(sum(heights), 0)
     axes.set_yticks([])
     axes.grid(True, axis="x", color=GRID)
@@ -139,9 +144,15 @@ def bars(title: str, subtitle: str, flags: Iterable[str], rows: list[tuple[str, 
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for (name, remark, each), height in zip(rows, heights):
         axes.text(
-            0, y + 0.11, shorten(plain(name), 92 - len(remark)), transform=across, va="center", bbox=backing, **TEXT
+            0,
+            y + 0.11,
+            shorten(plain(name), 92 - len(remark)),
+            transform=across,
+            va="center",
+            bbox=backing,
+            **lettering(),
         )
-        axes.text(1, y + 0.11, remark, transform=across, va="center", ha="right", bbox=backing, **TEXT | {"color": DIM})
+        axes.text(1, y + 0.11, remark, transform=across, va="center", ha="right", bbox=backing, **lettering(colour=DIM))
         for index, bar in enumerate(each):
             middle, end = y + 0.31 + 0.2 * index, max(bar.value or 0, start)
             if bar.value:
@@ -156,7 +167,7 @@ def bars(title: str, subtitle: str, flags: Iterable[str], rows: list[tuple[str, 
                 offset,
                 textcoords="offset points",
                 va="center",
-                **TEXT | {"fontsize": 9.5},
+                **lettering(points=9.5),
             )
         y += height
     return figure
@@ -185,5 +196,5 @@ def end_labels(axes: Axes, ends: list[tuple[float, float, str]], height: float) 
             textcoords="axes fraction",
             va="center",
             arrowprops=leader,
-            **TEXT | {"fontsize": 9.5},
+            **lettering(points=9.5),
         )

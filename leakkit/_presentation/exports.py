@@ -108,13 +108,19 @@ def _sarif(answer: Answer) -> str:
             result["baselineState"] = {"new": "new", "unchanged": "unchanged"}.get(row["change"], "updated")
         results.append(result)
     notices = rows_of(answer.logs.notices)
+    notifications = [
+        {
+            "descriptor": {"id": each["code"]},
+            "level": "error" if each["code"] in CANNOT_TELL else "warning",
+            "message": _message(each["message"]),
+        }
+        for each in notices
+    ]
+    notifications += [{"level": "note", "message": _message(line)} for line in summary.trend_lines(answer)]
     invocation = {
         "executionSuccessful": not any(each["code"] in CANNOT_TELL for each in notices),
-        "toolExecutionNotifications": [
-            {"descriptor": {"id": each["code"]}, "level": "error" if each["code"] in CANNOT_TELL else "warning", "message": _message(each["message"])}
-            for each in notices
-        ] + [{"level": "note", "message": _message(line)} for line in summary.trend_lines(answer)],
-    }  # fmt: skip
+        "toolExecutionNotifications": notifications,
+    }
     rules = [{"id": name, "shortDescription": {"text": text}} for name, text in _MEANINGS.items()]
     run = {
         "tool": {"driver": {"name": "leakkit", "version": version("leakkit"), "rules": rules}},

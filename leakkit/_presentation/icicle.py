@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 from leakkit._analysis.stacks import Frame, Stacks
 from leakkit._markup import COLOURS, plain
 from leakkit._names import api_name, base_name, shorten, site, size
-from leakkit._presentation.canvas import TEXT
+from leakkit._presentation.canvas import lettering
 from leakkit._presentation.stack_text import is_nameless
 
 _DEPTH, _OWN = 8, 4
@@ -76,7 +76,7 @@ def draw(axes: Axes, node: Node, total: int, start: int = 0, depth: int = 0) -> 
                 text,
                 ha="center",
                 va="center",
-                **TEXT | {"fontsize": 9, "color": "black"},
+                **lettering(points=9, colour="black"),
             )
         draw(axes, child, total, start, depth + 1)
         start += child.bytes

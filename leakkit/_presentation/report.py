@@ -40,7 +40,8 @@ _PAGE = (
     '<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
     '<meta name="viewport" content="width=device-width"><style>body{{font-family:system-ui,sans-serif;max-width:860px;'
     "margin:24px auto;padding:0 16px}}img{{width:800px;max-width:100%}}table{{border-collapse:collapse;margin:8px 0}}"
-    "td,th{{border:1px solid #ccc;padding:3px 10px;text-align:left}}h1{{font-size:24px;line-height:1.25}}</style><body>{body}</body></html>\n"
+    "td,th{{border:1px solid #ccc;padding:3px 10px;text-align:left}}h1{{font-size:24px;line-height:1.25}}"
+    "</style><body>{body}</body></html>\n"
 )
 
 
@@ -56,7 +57,7 @@ def report(
     pdf: bool = False,
     overwrite: bool = False,
 ) -> Path:
-    """Write report.md, report.html, causes.csv, log-lines.txt and the figures into `folder`, and `folder`.zip beside it.
+    """Write report.md, report.html, causes.csv, log-lines.txt and the figures into `folder`, and a zip beside it.
 
     causes: rows of `triage`, or cause ids; by default all. Give the same `iterations` and `released` as to `triage`.
     hide: words to hide, besides the user names in home paths (`hide_homes`).
@@ -212,11 +213,13 @@ def _as_html(kind: str, content: Any, files: dict[str, bytes]) -> str:
         case "note":
             return _markup.note(*content)
         case "table":
-            return f"<table><tr>{tagged('th', content[0])}</tr>{''.join('<tr>' + tagged('td', row) + '</tr>' for row in content[1])}</table>"
+            rows = [tagged("th", content[0]), *(tagged("td", row) for row in content[1])]
+            return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>"
         case "list":
             return f"<ul>{tagged('li', content)}</ul>"
         case "figure":
-            return f'<img alt="Figure: {content[:-4]}" src="data:image/png;base64,{base64.b64encode(files[content]).decode()}">'
+            data = base64.b64encode(files[content]).decode()
+            return f'<img alt="Figure: {content[:-4]}" src="data:image/png;base64,{data}">'
     return tagged("pre" if kind == "code" else kind, [content])
 
 

@@ -12,8 +12,8 @@ import pandas as pd
 from leakkit._names import base_name
 from leakkit._reading import manifest
 from leakkit._reading.formats import read_log
-from leakkit._reading.records import Store
 from leakkit._reading.sources import Item, Stream, visit
+from leakkit._reading.store import Store
 from leakkit._reading.traces import is_trace, read_trace
 
 

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from leakkit._errors import LeakkitError
 from leakkit._reading import limits, marks
 from leakkit._reading.decoding import chunks, encoding
-from leakkit._reading.records import Store
 from leakkit._reading.router import Router
 from leakkit._reading.sanitizer_xml import SanitizerXml
 from leakkit._reading.sources import Stream
+from leakkit._reading.store import Store
 from leakkit._reading.valgrind_xml import ValgrindXml
-from leakkit._reading.xml_elements import Elements, is_xml, refuse_entities
+from leakkit._reading.xml_elements import Elements, is_xml
 
 _BINARY = {
-    b"NVMR": "this is compute-sanitizer's binary --save file. Print it with compute-sanitizer --read FILE, or save with --xml",
+    b"NVMR": "this is compute-sanitizer's binary --save file. Print it with --read FILE, or save with --xml",
     b"\x7fELF": "this is a program or a core dump, not a log",
     b"\x28\xb5\x2f\xfd": "it is packed with zstd. Unpack it, or pack it with gzip, xz, bzip2, zip or tar",
     b"7z\xbc\xaf": "it is packed with 7-Zip. Unpack it, or pack it with gzip, xz, bzip2, zip or tar",
@@ -41,7 +41,6 @@ class _Formats:
 
     def feed(self, text: str, last: bool = False) -> None:
         if self._elements is None:
-            refuse_entities(text)
             if not is_xml(text):
                 self._line += self.router.feed(text, self._line)
                 return

@@ -1,6 +1,7 @@
 """What the three text readers share: the open run, the open record, and the stack that frames are going into."""
 
-from leakkit._reading.records import Place, Record, Run, Store
+from leakkit._reading.records import Place, Record, Run
+from leakkit._reading.store import Store
 
 
 class Reader:

@@ -1,7 +1,6 @@
 """Hands each line of a text log to the reader of its tool and process."""
 
 import re
-from collections.abc import Iterator
 
 from leakkit._errors import LeakkitError
 from leakkit._reading import limits, marks
@@ -9,8 +8,8 @@ from leakkit._reading.asan import AsanReader
 from leakkit._reading.decoding import strip_markup
 from leakkit._reading.prefixes import Channels
 from leakkit._reading.reader import Reader
-from leakkit._reading.records import Store, check_depth
 from leakkit._reading.sanitizer import SanitizerReader
+from leakkit._reading.store import Store, check_depth
 from leakkit._reading.valgrind import FAILURE, ValgrindReader
 from leakkit._reading.wrapping import JOINED, Unwrapper
 
@@ -21,6 +20,17 @@ _FOREIGN = re.compile("|".join(marks.FOREIGN))
 _CLOSES = re.compile(r"SUMMARY: .*(?:\)\.?|errors?|printed errors)$")
 _CACHE = 100_000
 _NO_LEAD = "\n"  # no line starts with this
+
+
+def _before_loss(text: str, position: int) -> int:
+    """Where the next loss record begins that follows an empty line of Valgrind's, or 0."""
+    found = text.find(" in loss record ", position + 1)
+    while found > 0:
+        start = text.rfind("\n", position, found) + 1
+        if start > position and text.endswith("== \n", position, start):
+            return start
+        found = text.find(" in loss record ", (text.find("\n", found) + 1) or len(text))
+    return 0
 
 
 class Router:
@@ -40,9 +50,19 @@ class Router:
         """Read a chunk whose first line has this number, and return how many lines ended in it."""
         if not marks.may_hold_marks(text) and not (self._reader.record and len(text) < 4096):
             return text.count("\n")
+        text = self._unwrapper.join(text)
+        self._channels.next_chunk(lambda: filter(None, map(marks.find, text.split("\n"))))
+        position, number = 0, first
+        # Loss records are nearly all of a large Valgrind log, so the reader takes those whole where it can.
+        while (end := _before_loss(text, position)) > 0:
+            number += self._feed_lines(text[position:end], number)
+            position = end
+            if isinstance(self._reader, ValgrindReader) and self._reader not in self._muted:
+                position, number = self._reader.take_losses(text, position, number, self._lead)
+        return number - first + self._feed_lines(text[position:], number)
+
+    def _feed_lines(self, text: str, first: int) -> int:
         lines = text.split("\n")
-        self._unwrapper.join(text, lines)
-        self._channels.next_chunk(lambda: self._marks(lines))
         tail = lines.pop()
         reader = self._reader
         known, push, slow = reader.known.get, reader.stack.append, first - 1
@@ -71,10 +91,6 @@ class Router:
         if len(reader.known) > _CACHE:  # a clock in the prefix makes every line new
             reader.known.clear()
         return len(lines)
-
-    @staticmethod
-    def _marks(lines: list[str]) -> Iterator[marks.Mark]:
-        return filter(None, map(marks.find, lines))
 
     def _route(self, line: str, number: int, cut: bool = False) -> int | None:
         mark = marks.find(line)

@@ -3,8 +3,9 @@
 import re
 
 from leakkit._reading.reader import Reader
-from leakkit._reading.records import NUMBER, Place, Record, Store, number
+from leakkit._reading.records import NUMBER, Place, Record, number
 from leakkit._reading.sanitizer_records import HEADLINES, host_role, new_record
+from leakkit._reading.store import Store
 
 # Where a line begins that has lost its =========, or has another --prefix.
 OPENINGS = [

@@ -2,8 +2,9 @@
 
 import re
 
-from leakkit._reading.records import Place, Record, Run, Store
+from leakkit._reading.records import Place, Record, Run
 from leakkit._reading.sanitizer_records import DEVICE_HEAP, host_role, new_record
+from leakkit._reading.store import Store
 from leakkit._reading.xml_elements import field, frames, integer, value
 
 _STACK = re.compile(r"<(where|deviceStack|host\w{0,20}Stack)>")

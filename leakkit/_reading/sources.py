@@ -42,7 +42,8 @@ class Stream(io.RawIOBase):
     """Bytes with a look at the first of them, counted against what the outermost file may unpack to."""
 
     def __init__(self, file: IO[Any], outer: Stream | None = None) -> None:
-        self._file, self.root = file, outer.root if outer else self
+        self._file = file
+        self.root: Stream = outer.root if outer else self
         self.size = self.unpacked = self.members = 0
         self.head = b""
         self._damage: Exception | None = None
@@ -182,9 +183,11 @@ def visit(item: Item, read: Callable[[str, Stream], None], failed: Callable[[str
             with item.content.open("rb") as file:
                 descend(item.name, file, None, 0)
         else:
-            file, text = item.content, isinstance(item.content, io.TextIOWrapper)
+            given = item.content
             # An untouched text file is read as bytes, since its own decoder stops at the first stray byte.
-            descend(item.name, file.buffer if text and (not file.seekable() or not file.tell()) else file, None, 0)  # type: ignore[attr-defined]
+            if isinstance(given, io.TextIOWrapper) and (not given.seekable() or not given.tell()):
+                given = given.buffer
+            descend(item.name, given, None, 0)
 
     guarded(item.name, start)
 

@@ -26,7 +26,7 @@ _HEADER_WITHIN = 30
 
 
 class _Column(NamedTuple):
-    index: int
+    position: int
     name: str
     unit: float
 
@@ -139,8 +139,8 @@ def read_trace(name: str, data: bytes) -> pd.DataFrame:
     header = _header(lines)
     if header is None:
         raise LeakkitError(
-            "no header of a memory trace was found. It needs `iteration` or `timestamp` and a column such as used_bytes, "
-            "or nvidia-smi's memory.used (use --format=csv, without noheader)"
+            "no header of a memory trace was found. It needs `iteration` or `timestamp` and a column such as "
+            "used_bytes, or nvidia-smi's memory.used (use --format=csv, without noheader)"
             if any(line.strip() for line in lines)
             else "the file is empty"
         )
@@ -152,7 +152,7 @@ def read_trace(name: str, data: bytes) -> pd.DataFrame:
         return [(line, cells[index]) for line, cells in rows]
 
     def find(names: set[str]) -> int | None:
-        taken = {size.index for size in header.sizes}
+        taken = {size.position for size in header.sizes}
         return next((i for i, words in enumerate(header.words) if words and words[0] in names and i not in taken), None)
 
     step, clock = find(_ITERATION), find(_CLOCK)
@@ -162,7 +162,7 @@ def read_trace(name: str, data: bytes) -> pd.DataFrame:
     owners = [" ".join(shape.format(cells[i]) for i, shape in identity.items()) for _, cells in rows]
     tables = []
     for size in header.sizes:
-        values = _numbers(column(size.index), header.cells[size.index], size.unit, header.delimiter)
+        values = _numbers(column(size.position), header.cells[size.position], size.unit, header.delimiter)
         names = [owner if owner and len(header.sizes) == 1 else f"{owner} {size.name}".strip() for owner in owners]
         table = pd.DataFrame({"source": name, "series": names, "iteration": steps, "seconds": seconds, "bytes": values})
         tables.append(table[table["bytes"].between(0, 2**62)] if any(v is not None for v in values) else table[:0])
@@ -185,14 +185,14 @@ def _rows(lines: list[str], header: _Header, cut: bool) -> list[tuple[int, list[
                 continue  # blank, a remark, or the header of a second recording
             if any(cells[len(header.cells) :]):
                 raise LeakkitError(
-                    f"line {line} has {len(cells)} cells under {len(header.cells)} headings. If its numbers hold commas, "
-                    "save it with semicolons between the cells"
+                    f"line {line} has {len(cells)} cells under {len(header.cells)} headings. If its numbers hold "
+                    "commas, save it with semicolons between the cells"
                 )
             if len(cells) >= width:
                 rows.append((line, cells))
     except csv.Error as error:
         raise LeakkitError(f"it is not valid CSV ({error})") from None
-    last = max(size.index for size in header.sizes)
+    last = max(size.position for size in header.sizes)
     if cut and len(rows) > 1 and len(rows[-1][1][last]) < len(rows[-2][1][last]):
         rows.pop()  # the writer was stopped in the middle of a number
     return rows
@@ -218,4 +218,4 @@ def _finish(table: pd.DataFrame, axis: str | None) -> pd.DataFrame:
 
 
 def no_trace() -> pd.DataFrame:
-    return pd.DataFrame({name: pd.array([], dtype=dtype) for name, dtype in COLUMNS.items()})
+    return pd.DataFrame(columns=list(COLUMNS)).astype(COLUMNS)

@@ -1,9 +1,13 @@
 """Valgrind memcheck's text."""
 
 import re
+from typing import Any
 
+from leakkit._reading import limits
+from leakkit._reading.decoding import strip_markup
 from leakkit._reading.reader import Reader
-from leakkit._reading.records import MISSING, NUMBER, Place, Record, Store, number
+from leakkit._reading.records import MISSING, NUMBER, Place, Record, WholeStack, number
+from leakkit._reading.store import Store
 from leakkit._reading.valgrind_records import (
     HEADLINES,
     SIZE,
@@ -39,6 +43,12 @@ _SIGNAL = re.compile(r"Process terminating with default action of (signal \d+(?:
 _VERSION = re.compile(r"Using [Vv]algrind-(\d[\d.]*\d)")
 _FAILURE = re.compile(FAILURE)
 _SOURCE = re.compile(r"(.+):(\d{1,9})")
+_COUNT = r"([0-9][0-9,]{0,17}+)"
+_PLAIN_LOSS = re.compile(
+    rf"({_COUNT} (?:\({_COUNT} direct, {_COUNT} indirect\) )?bytes in {_COUNT} blocks are "
+    rf"((?:definitely|indirectly|possibly) lost|still reachable) in loss record {_COUNT} of {_COUNT})"
+)
+_WHOLE_STACKS = 10_000
 _REMARKS = ("HEAP SUMMARY", "Warning:", "WARNING:", "Copyright", "Parent PID", "FILE DESCRIPTORS")
 
 
@@ -99,6 +109,41 @@ class ValgrindReader(Reader):
                 self._begin(record, "happened")
         return None
 
+    def take_losses(self, text: str, position: int, line: int, lead: str) -> tuple[int, int]:
+        """Take whole loss records from `position` on, for as long as each of their lines starts with `lead`.
+
+        Returns the position and number of the first line that is left for `feed`.
+        """
+        if self.record or not self.current or self.current.ended or not lead.endswith(f"{self.marker} "):
+            return position, line
+        known, skip, inner, blank = self.store.whole_stacks.get, len(lead), f"\n{lead}", f"\n{lead}\n"
+        headlines, stacks = [], []
+        while text.startswith(lead, position) and (end := text.find(blank, position)) > 0:
+            headline = _PLAIN_LOSS.match(text, position + skip)
+            frames = text[headline.end() : end].replace(inner, "\0") if headline else ""
+            if not (headline and (stack := known(frames) or self._whole_stack(frames))):
+                break
+            headlines.append(headline.groups(""))
+            stacks.append(stack)
+            position = end + skip + 2
+        return position, self.ledger.add_losses(headlines, stacks, line) if stacks else line
+
+    def _whole_stack(self, frames: str) -> WholeStack | None:
+        """Runs of one program repeat whole stacks, so each is kept, with its shape, under its text."""
+        store, (nothing, *bodies) = self.store, frames.split("\0")
+        if nothing or "\n" in frames or "\r" in frames or frames.rfind("\0   at ") or len(bodies) > limits.STACK_DEPTH:
+            return None
+        codes: list[Any] = list(map(store.frames.get, bodies))
+        while None in codes:
+            body = bodies[index := codes.index(None)]
+            if not body.startswith(("   at 0x", "   by 0x")) or body != strip_markup(body):
+                return None
+            codes[index] = self._code(body, body.lstrip())
+        if len(store.whole_stacks) >= _WHOLE_STACKS:
+            store.whole_stacks.clear()
+        found = store.whole_stacks[frames] = ("allocated", codes), store.shape([("allocated", codes)])
+        return found
+
     def _begin(self, record: Record, role: str) -> None:
         self.end_record()
         if self.current and self.current.ended and self._repeat is None and record.kind != "other":
@@ -108,6 +153,12 @@ class ValgrindReader(Reader):
     def _frame(self, body: str, text: str, line: int) -> int | None:
         if text[0] == "a" and self.stack:  # a stack whose headline was trimmed away
             self.end_record()
+        code = self._code(body, text)
+        self.stack.append(code)
+        self.last_line = line
+        return code if text[0] == "b" else None
+
+    def _code(self, body: str, text: str) -> int:
         store = self.store
         code = store.frames.get(body)
         if code is None:
@@ -116,9 +167,7 @@ class ValgrindReader(Reader):
             if place is None:
                 place = store.parsed[rest] = store.places[parse_frame(rest.strip())]
             code = store.frame(body, place)
-        self.stack.append(code)
-        self.last_line = line
-        return code if text[0] == "b" else None
+        return code
 
     def _status(self, text: str) -> bool:
         """Take a line that is about the run rather than a part of a record."""

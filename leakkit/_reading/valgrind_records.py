@@ -1,10 +1,12 @@
 """What Valgrind's text and XML have in common: headlines, auxiliary lines, leak searches and counts."""
 
 import re
+from itertools import accumulate
 
-from leakkit._reading.records import MISSING, NUMBER, Record, Run, Store, number
+from leakkit._reading.records import MISSING, NUMBER, Record, Run, WholeStack, number
+from leakkit._reading.store import Store
 
-_DELTA = rf"(?: \([+-]{NUMBER}\))?"
+_DELTA = rf"(?: \([+-]{NUMBER}\))?+"
 SIZE = rf"({NUMBER}){_DELTA} bytes in ({NUMBER}){_DELTA} blocks"
 _LOSS = re.compile(
     rf"({NUMBER}){_DELTA} (?:\(({NUMBER}){_DELTA} direct, ({NUMBER}){_DELTA} indirect\) )?bytes in ({NUMBER}){_DELTA} "
@@ -110,16 +112,37 @@ class Ledger:
             return None not in (of, last_of)
         return index is not None and index in self._seen and (index != last_index or stack == last_stack)
 
-    def add_loss(self, record: Record, position: Position, last_line: int) -> None:
+    def add_loss(self, record: Record, position: Position, last_line: int, shape: int | None = None) -> None:
         stack = record.parts[1:2]
         if self.starts_search(position, stack):
             self._supersede()
         if self._summaries:
             for kind in _LOSS_KINDS:
                 self.run.totals.pop(kind.replace(" ", "_"), None)
-        self._rows.append(self.store.add(self.run, record, last_line))
+        self._rows.append(self.store.add(self.run, record, last_line, shape))
         self._seen.add(position[0])
         self._last, self._summaries = (position, stack), 0
+
+    def add_losses(self, headlines: list[tuple[str, ...]], stacks: list[WholeStack], line: int) -> int:
+        """Records that follow each other from `line` on, as columns. Returns the number of the line after them."""
+        texts, totals, directs, indirects, blocks, kinds, indices, ofs = zip(*headlines)
+        starts = list(accumulate((len(codes) + 2 for (_, codes), _ in stacks), initial=line))
+        one_search = len(set(ofs)) == 1 and len(set(indices)) == len(indices) and self._seen.isdisjoint(indices[1:])
+        singly = 1 if one_search else len(texts)
+        for index, (text, (stack, shape)) in enumerate(zip(texts[:singly], stacks)):
+            if loss := loss_record(text, starts[index], text):
+                loss[0].parts.append(stack)
+                self.add_loss(*loss, starts[index + 1] - 2, shape)
+        if singly < len(texts):
+            sizes = [direct or total for total, direct in zip(totals[1:], directs[1:])]
+            columns = {"bytes": sizes, "indirect_bytes": [each or "0" for each in indirects[1:]], "blocks": blocks[1:]}
+            numbers = {name: list(map(int, " ".join(each).replace(",", "").split())) for name, each in columns.items()}
+            numbers |= {"first_line": starts[1:-1], "last_line": [start - 2 for start in starts[2:]]}
+            named = list(map(_LOSS_KINDS.__getitem__, kinds[1:]))
+            self._rows += self.store.add_leaks(self.run, named, texts[1:], stacks[1:], numbers)
+            self._seen.update(indices)
+            self._last = (indices[-1], ofs[-1]), [stacks[-1][0]]
+        return starts[-1]
 
     def summary(self) -> None:
         self._summaries += 1

@@ -4,7 +4,8 @@ import html
 import re
 
 from leakkit._errors import LeakkitError
-from leakkit._reading.records import NUMBER, Place, Record, Run, Store, number
+from leakkit._reading.records import NUMBER, Place, Record, Run, number
+from leakkit._reading.store import Store
 from leakkit._reading.valgrind_records import Ledger, error_record, killed, loss_record, read_aux
 from leakkit._reading.xml_elements import field, frames, integer, value
 

@@ -5,7 +5,7 @@ import re
 from leakkit._reading import marks
 
 JOINED = "\0"  # stands in for a line that went into the one before, so that line numbers hold
-_SAMPLE = 2_000
+_SAMPLE, _LOOKS = 100_000, 4  # characters of a chunk; chunks that hold a log
 _WIDTHS = range(40, 320)
 _UNFINISHED = re.compile(
     r"\s*(?:(?:at|by) 0x\w+:(?!.*(?:\)|\?\?\?)$)|Host Frame:(?!.*(?:\[0x\w+\]|:\d+$))|#\d+ +0x\w+(?: in(?: \S+)?)?$"
@@ -36,14 +36,16 @@ class Unwrapper:
     """Learns the width from lines that stop short of their end. An unwrapped log is never touched."""
 
     def __init__(self) -> None:
-        self._width = 0
+        self._width = self._looks = 0
         self._mid_word = False
 
-    def join(self, text: str, lines: list[str]) -> None:
-        if not self._width:
-            self._learn(lines[:_SAMPLE])
-        if not self._width and "\\" not in text:
-            return
+    def join(self, text: str) -> str:
+        if not self._width and self._looks < _LOOKS:
+            self._looks += 1
+            self._learn(text[:_SAMPLE])
+        if not self._width and not ("\\" in text and "\\\n" in text):
+            return text
+        lines = text.split("\n")
         index = 0
         while index < len(lines) - 1:
             head, last, pieces = index, lines[index], [lines[index]]
@@ -61,6 +63,7 @@ class Unwrapper:
                 last, lines[index] = lines[index], JOINED
                 index += 1
             lines[head] = "".join(pieces)
+        return "\n".join(lines)
 
     def _continues(self, line: str, rest: str) -> bool:
         if self._mid_word:
@@ -72,9 +75,10 @@ class Unwrapper:
             return len(line) >= self._width
         return (len(line) >= self._width and " " not in line.strip("> ")) or (line[-1:] == "-" and line[-2:] != " -")
 
-    def _learn(self, lines: list[str]) -> None:
-        if all(line.startswith("==") for line in lines[:-1]):
+    def _learn(self, text: str) -> None:
+        if text.count("\n==") >= text.count("\n") - text.endswith("\n"):
             return
+        lines = text.split("\n")
         marked = [(index, mark) for index, line in enumerate(lines[:-1]) if (mark := marks.find(line))]
         width = max((len(lines[index]) for index, _ in marked), default=0)
         if width not in _WIDTHS:

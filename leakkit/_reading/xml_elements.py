@@ -6,21 +6,20 @@ from collections.abc import Callable, Iterator
 
 from leakkit._errors import LeakkitError
 from leakkit._reading import limits
-from leakkit._reading.records import Place, Store
+from leakkit._reading.records import Place
+from leakkit._reading.store import Store
 
 _START = re.compile(
-    r"<valgrindoutput>|<ComputeSanitizerOutput ?/?>|<error>[^<]{0,200}<unique>|<record>[^<]{0,200}<kind>"
+    r"<(?:valgrindoutput>|ComputeSanitizerOutput ?/?>|error>[^<]{0,200}<unique>|record>[^<]{0,200}<kind>|!ENTITY)"
 )
 _OPEN = re.compile(r"<(error|record)>")
 
 
 def is_xml(text: str) -> bool:
-    return "<" in text and bool(_START.search(text))
-
-
-def refuse_entities(text: str) -> None:
-    if "<" in text and "<!ENTITY" in text and ("<?xml" in text or is_xml(text)):
+    found = {match[0] for match in _START.finditer(text)} if "<" in text else set()
+    if "<!ENTITY" in found and (len(found) > 1 or "<?xml" in text):
         raise LeakkitError("the XML declares entities, which no checker writes and leakkit does not expand")
+    return bool(found - {"<!ENTITY"})
 
 
 def field(text: str, tag: str) -> str | None:

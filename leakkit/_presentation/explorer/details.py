@@ -34,7 +34,7 @@ class Details(w.VBox):  # type: ignore[misc]
         self.sources = text_box("Source folder", "to show the code around the line", "420px")
         self.sources.value = sources
         for control, action in ((self.tick, self._ticked), (self.finding, self._draw), (self.sources, self._draw)):
-            control.observe(lambda _, run=self.status.guard(action): self._quiet or run(), "value")
+            control.observe(lambda _, action=action: self._quiet or self.status.guard(action)(), "value")
         super().__init__([self._words, self.tick, self.finding, self._body, row(self.sources), self.status])
         self.add_class("lk-panel")
 
@@ -69,7 +69,8 @@ class Details(w.VBox):  # type: ignore[misc]
         finding, runs = self._rows[self.finding.value], self._logs.runs
         source = base_name(runs["source"][runs["run_id"] == finding["run_id"]].iloc[0])
         where = f"The log's own lines: {finding['first_line']:,} to {finding['last_line']:,} of {source}"
-        lines = f"<details><summary>{escape(where)}</summary><pre>{escape(self._logs.lines(finding['finding_id']))}</pre></details>"
+        own = escape(self._logs.lines(finding["finding_id"]))
+        lines = f"<details><summary>{escape(where)}</summary><pre>{own}</pre></details>"
         self._body.value = block(stacks_html(self._stacks.of(finding["finding_id"])), lines, self._source(finding))
 
     def _source(self, finding: dict[str, Any]) -> str:

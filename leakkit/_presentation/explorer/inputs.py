@@ -130,9 +130,7 @@ class Inputs(w.VBox):  # type: ignore[misc]
             lines += [self._line(source, "not read") for source in failed.iloc[:_LISTED]]
         if len(runs) > _LISTED:
             lines.append(
-                w.HTML(
-                    f"... and {plural(len(runs) - _LISTED, 'more run')}. Give their counts with explore(logs, iterations=...)."
-                )
+                w.HTML(f"... and {plural(len(runs) - _LISTED, 'more run')}. For counts, use explore(iterations=)")
             )
         self._runs.children = lines
 
@@ -150,6 +148,6 @@ def _upload_limit() -> str:
     if limit := os.environ.get(UPLOAD_VARIABLE):
         return f"Logs, memory traces or archives; several at once, up to {int(limit) >> 20} MB together."
     return (
-        "Under 10 MB together: this Jupyter server drops a larger upload silently, and the cell must then be run again. "
+        "Under 10 MB together: this Jupyter server drops a larger upload silently, and the cell must be run again. "
         "Gzip the log, give its path, or start with <code>leakkit lab</code>."
     )

@@ -107,9 +107,8 @@ class Outputs(w.VBox):  # type: ignore[misc]
     def _offer(self, name: str, data: bytes) -> None:
         """Start the download. The link stays for a browser that lets only a person's own click do that."""
         address = f"data:{_TYPES[name.rpartition('.')[2]]};base64,{base64.b64encode(data).decode()}"
-        self._link.value = _markup.block(
-            f'If the download did not start: <a download="{name}" href="{address}" style="text-decoration:underline">{name}</a> ({size(len(data))})'
-        )
+        anchor = f'<a download="{name}" href="{address}" style="text-decoration:underline">{name}</a>'
+        self._link.value = _markup.block(f"If the download did not start: {anchor} ({size(len(data))})")
         # The browser runs an output again whenever it redraws it, so each download is marked as done.
         link, key = json.dumps({"download": name, "href": address}), f"sessionStorage.leakkit{uuid.uuid4().hex}"
         click = f"if (!{key}) {{ {key} = 1; Object.assign(document.createElement('a'), {link}).click(); }}"
