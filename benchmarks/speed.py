@@ -82,12 +82,15 @@ def text(folder: Path) -> None:
 def xml(folder: Path) -> None:
     from ValgrindCI.parse import ValgrindData
 
-    path = write(folder / "one.xml", [ROOT / "tests/data/cufft_leak.n8.xml.xz"], 1)
+    path = write(folder / "one.xml", [ROOT / "tests/data/valgrind/cufft_leak.n8.xml.xz"], 1)
     versus("Valgrind XML, one run", path, "ValgrindCI", lambda: ValgrindData().parse(str(path)))
 
 
 def large(folder: Path) -> None:
-    for name, logs in (("Valgrind", valgrind_logs()), ("compute-sanitizer", [ROOT / "tests/data/gemm_fault.log.xz"])):
+    for name, logs in (
+        ("Valgrind", valgrind_logs()),
+        ("compute-sanitizer", [ROOT / "tests/data/compute-sanitizer/gemm_fault.log.xz"]),
+    ):
         for size in (1e8, 1e9):
             path = write(folder / "large.log", logs, size)
             output = subprocess.check_output([sys.executable, "-c", MEASURE, path])

@@ -98,8 +98,10 @@ class Attributor:
                     result.caller = "vendor"
                 elif libraries[vendor[-1]] is not libraries[entry]:
                     result.api = None
+        # A rule may name the user's own functions, but not the loader's or a framework's above the user's line.
+        own = (p.function for p, lib in zip(stack.places[end:], stack.libraries[end:]) if lib.origin == "user")
         result.rules, result.pinned = self._rules(
-            tuple(dict.fromkeys(filter(None, names))),
+            tuple(dict.fromkeys([*filter(None, names), *map(bare, filter(None, own))])),
             tuple(dict.fromkeys(libraries)),
             result.api if result.caller != "vendor" else None,
         )

@@ -33,7 +33,8 @@ class Anchor(NamedTuple):
         name = str(self.function)
         if "(" not in name:
             return api_name(frame.function or "?") == api_name(name)
-        return fnmatchcase(frame.function or "", f"*{'*'.join(_identifiers(name))}*")
+        as_mangled = _IDENTIFIER.sub(lambda word: f"{len(word[0])}{word[0]}", frame.function or "")
+        return fnmatchcase(as_mangled, _mangled(name))
 
     def for_valgrind(self) -> str:
         if self.source:
@@ -42,7 +43,7 @@ class Anchor(NamedTuple):
             return f"obj:*/{UNSAFE.sub('?', self.library)}*"
         name = str(self.function)
         if "(" in name:  # Valgrind matches the mangled name, and the log holds only the demangled one
-            return "fun:_Z*" + "".join(f"{len(part)}{part}*" for part in _identifiers(name))
+            return f"fun:_Z{_mangled(name)}"
         if api_name(name) != bare(name):  # cublasCreate_v2 may become _v3
             return f"fun:{UNSAFE.sub('?', api_name(name))}_*"
         unversioned = name.partition("@")[0]
@@ -75,6 +76,10 @@ def _identifiers(function: str) -> list[str]:
     """The names that a mangled symbol spells out, in order. Constructors, operators and lambdas have codes instead."""
     parts = bare(function).split("::")
     return list(dict.fromkeys(part for part in parts if _IDENTIFIER.fullmatch(part) and part != "std"))
+
+
+def _mangled(function: str) -> str:
+    return "*" + "".join(f"{len(part)}{part}*" for part in _identifiers(function))
 
 
 def _named(frames: Sequence[Frame]) -> list[Anchor]:

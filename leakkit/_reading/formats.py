@@ -23,6 +23,7 @@ _BINARY = {
     b"%PDF": "this is a binary file, a PDF. Give the log as text",
 }
 _CONTROL = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+_ROOTS = re.compile(r"(?=<valgrindoutput>|<ComputeSanitizerOutput)")
 _TEXT_LOG = re.compile(r"==\d{1,10}==|========= ")
 
 
@@ -50,10 +51,15 @@ class _Formats:
                 self.reports += 1
                 self._xml[tag].element(piece, line)
             elif len(piece) > 8:
-                for reader in self._xml.values():
-                    reader.gap(piece)
-                if _TEXT_LOG.search(piece):
-                    self.router.feed(piece, line)
+                self._gap(piece, line)
+
+    def _gap(self, text: str, line: int) -> None:
+        for piece in _ROOTS.split(text):
+            for reader in self._xml.values():
+                reader.gap(piece)
+            if _TEXT_LOG.search(piece):
+                self.router.feed(piece, line)
+            line += piece.count("\n")
 
     def close(self) -> None:
         try:

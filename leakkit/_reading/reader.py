@@ -18,6 +18,7 @@ class Reader:
         self.pid: int | None = None
         self.rank: str | None = None
         self.marker = ""  # empty while the lines have none, as in a trimmed excerpt
+        self.marked = False  # whether the open record's headline had one, and so is surely the tool's
         self.current: Run | None = None
         self.record: Record | None = None
         self.stack: list[int] = []
@@ -41,7 +42,7 @@ class Reader:
 
     def begin(self, record: Record, role: str) -> Record:
         self.end_record()
-        self.record, self.last_line = record, record.first_line
+        self.record, self.last_line, self.marked = record, record.first_line, bool(self.marker)
         record.parts.append((role, self.stack))
         return record
 

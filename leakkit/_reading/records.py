@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 MISSING = -(1 << 63)
+MORE = "more"  # in place of a role: these frames go on with the stack before, after other lines
 NUMBER = r"\d[\d,.'\u202f]{0,24}+"
 LEAK_KINDS = ("definitely-lost", "indirectly-lost", "possibly-lost", "still-reachable", "leaked")
 _NOT_DIGIT = re.compile(r"\D")
@@ -87,7 +88,11 @@ class Record:
     device: bool = False
 
     def stacks(self) -> list[tuple[str, list[int]]]:
-        return [part for part in self.parts if isinstance(part, tuple) and part[1]]
+        found: list[tuple[str, list[int]]] = []
+        for part in self.parts:
+            if isinstance(part, tuple) and part[1]:
+                found.append(part if part[0] != MORE else (found[-1][0], found.pop()[1] + part[1]))
+        return found
 
     def set_address(self, digits: str) -> None:
         value = int(digits[-16:], 16)

@@ -17,7 +17,7 @@ _READERS = {"valgrind": ValgrindReader, "sanitizer": SanitizerReader, "asan": As
 _FOLLOWER = re.compile(r"\s*(?:at|by|in|and|Address|Read|Write|due to|on CUDA|Uninitialized access|Invalid start) ")
 _FAILURE = re.compile(FAILURE)
 _FOREIGN = re.compile("|".join(marks.FOREIGN))
-_CLOSES = re.compile(r"SUMMARY: .*(?:\)\.?|errors?|printed errors)$")
+_CLOSES = re.compile(r"SUMMARY: .*(?:\)\.?| 1 error|errors)$")
 _CACHE = 100_000
 _NO_LEAD = "\n"  # no line starts with this
 

@@ -3,7 +3,7 @@
 import re
 
 from leakkit._reading.reader import Reader
-from leakkit._reading.records import NUMBER, Place, Record, number
+from leakkit._reading.records import MORE, NUMBER, Place, Record, number
 from leakkit._reading.sanitizer_records import HEADLINES, host_role, new_record
 from leakkit._reading.store import Store
 
@@ -77,7 +77,7 @@ class SanitizerReader(Reader):
 
     def __init__(self, store: Store, source: str) -> None:
         super().__init__(store, source)
-        self._device: list[int] = []
+        self._in_kernel = False
         self._legacy = False
         self._paused = False  # a blank line, which ends a record unless another of its stacks follows
 
@@ -112,15 +112,11 @@ class SanitizerReader(Reader):
         known = both in self.store.frames
         self.push(both, Place() if known else host_place(first.lstrip()[11:])[0]._replace(module=module), line)
 
-    def _device_frame(self, record: Record, body: str, text: str, line: int, role: str | None) -> None:
-        """A frame in a kernel. With a role it opens a stack; without, it goes on with the last one."""
-        known = body in self.store.frames
-        place = Place() if known else device_place(text)
-        if role or not self._device:
-            self._device = []
-            record.parts.append((role or "happened", self._device))
-        self.stack = self._device
-        self.push(body, place, line)
+    def _device_frame(self, record: Record, body: str, text: str, line: int, role: str) -> None:
+        """A frame in a kernel. The host frames after it are the kernel's launch."""
+        self.stack, self._in_kernel = [], True
+        record.parts.append((role, self.stack))
+        self.push(body, Place() if body in self.store.frames else device_place(text), line)
         self.stack = []
         record.parts.append(("launched", self.stack))
 
@@ -129,7 +125,7 @@ class SanitizerReader(Reader):
             self._device_frame(record, body, text[3:], line, "happened")
             return True
         if text.startswith("Device Frame:"):
-            self._device_frame(record, body, text[13:], line, None)
+            self._device_frame(record, body, text[13:], line, MORE if self._in_kernel else "happened")
             return True
         if thread := _THREAD.match(text):
             record.thread, record.block = thread[1].replace(" ", ""), thread[2] and thread[2].replace(" ", "")
@@ -147,7 +143,7 @@ class SanitizerReader(Reader):
             self._legacy |= "cudaMemcopy" in text
         elif not text.startswith(("and is ", "Current Value", "Not written")):
             return False
-        self.extend(record, body, line, "launched" if self._device else host_role(record, ""))
+        self.extend(record, body, line, "launched" if self._in_kernel else host_role(record, ""))
         return True
 
     def _race_access(self, record: Record, body: str, access: re.Match[str], line: int) -> None:
@@ -171,7 +167,7 @@ class SanitizerReader(Reader):
         if self.current and self.current.ended and record.kind != "other":
             self.end_run()
         self.begin(record, host_role(record, ""))
-        self._device = []
+        self._in_kernel = False
         if record.kind == "race":
             if block := _BLOCK.search(text):
                 record.block = block[1].replace(" ", "")
@@ -210,7 +206,7 @@ class SanitizerReader(Reader):
         return True
 
     def keep(self, record: Record) -> None:
-        if record.stacks() or (self.marker and record.kind != "other"):
+        if record.stacks() or (self.marked and record.kind != "other"):
             self.store.add(self.run, record, self.last_line)
 
     def end_run(self) -> None:

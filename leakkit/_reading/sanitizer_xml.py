@@ -2,7 +2,7 @@
 
 import re
 
-from leakkit._reading.records import Place, Record, Run
+from leakkit._reading.records import MORE, Place, Record, Run
 from leakkit._reading.sanitizer_records import DEVICE_HEAP, host_role, new_record
 from leakkit._reading.store import Store
 from leakkit._reading.xml_elements import field, frames, integer, value
@@ -75,23 +75,24 @@ class SanitizerXml:
 
     def _stacks(self, record: Record, text: str) -> None:
         record.parts.clear()
-        position, device = 0, None
+        position, in_kernel = 0, False
         while (opening := _STACK.search(text, position)) and (end := text.find(f"</{opening[1]}>", opening.end())) > 0:
             tag, content = opening[1], text[opening.end() : end]
             if tag == "where":
                 record.parts.append(text[position : opening.start()].rstrip())
-                role, device = (
-                    "conflict" if device else "happened",
+                role, codes = (
+                    "conflict" if in_kernel else "happened",
                     frames(self.store, f"<where>{content}", _place, tag),
                 )
-                record.parts.append((role, device))
-            elif tag == "deviceStack" and device is not None:
-                device += frames(self.store, content, _place)
             else:
                 record.parts.append(text[position : opening.end()] + content.partition("<frame>")[0].rstrip())
-                role = host_role(record, value(content, "saveLocation") or "")
-                record.parts.append((role, frames(self.store, content, _place)))
-            position = end
+                role, codes = (
+                    host_role(record, value(content, "saveLocation") or ""),
+                    frames(self.store, content, _place),
+                )
+                role = role if tag != "deviceStack" else MORE if in_kernel else "happened"
+            record.parts.append((role, codes))
+            position, in_kernel = end, in_kernel or tag == "where"
         record.parts.append(text[position:])
 
     def close(self) -> None:

@@ -209,14 +209,14 @@ class ValgrindReader(Reader):
 
     def keep(self, record: Record) -> None:
         if record.bytes != MISSING:
-            if self.marker or record.stacks():
+            if self.marked or record.stacks():
                 if self.pid is None and self.ledger.starts_search(self._position, record.parts[1:2]):
                     self._restart()  # with no process id to go by, two pastes are two runs
                 self.ledger.add_loss(record, self._position, self.last_line)
             return
         stacks = record.stacks()
         # A headline alone is the program's own output or an inherited file, unless a cut took its stack.
-        if not stacks and (not self.marker or record.kind in ("other", "unclosed-fd")):
+        if not stacks and (not self.marked or record.kind in ("other", "unclosed-fd")):
             return
         if record.kind == "other" and "tool-failed" in self.run.said:
             return  # the stacks that Valgrind prints as it dies

@@ -115,11 +115,12 @@ class ValgrindXml:
                 if row is not None and count:
                     self.store.set_count(row, count)
         else:
-            totals = {"in_use_at_exit": field(text, "memory_in_use_at_exit")}
+            totals = {"in_use_at_exit": field(text, "bytes") if tag == "heap_summary" else None}
             totals |= {"errors": field(text, "errors"), "contexts": field(text, "error_contexts")}
             if tag == "leak_summary":
                 self.ledger.summary()
-                totals = {name: text.partition(f"<{name}>")[2] for name in _TOTALS}  # 3.26.0 leaves one unclosed
+                # Not by their closing tags: 3.26.0 leaves one out.
+                totals = {name: field(text.partition(f"<{name}>")[2], "bytes") for name in _TOTALS}
             run.totals.update({name: count for name in totals if (count := _count(totals[name])) is not None})
 
     def close(self) -> None:

@@ -1,0 +1,104 @@
+import pytest
+from helpers import DATA, DESTROY, FORGET, LOST, MAIN, REACHABLE, call, load_texts, loss, rows, sanitizer, valgrind
+
+import leakkit
+
+COPY, INIT = call("cudaMemcpy"), call("cuInit", "libcuda.so.1")
+
+
+def judge(counts, amounts, kind=REACHABLE, frames=(COPY, MAIN), **settings):
+    texts = [valgrind(*[loss(size, blocks, kind, *frames)] * bool(blocks), **settings) for size, blocks in amounts]
+    return leakkit.triage(load_texts(*texts), counts).iloc[0]
+
+
+@pytest.mark.parametrize(
+    ("counts", "amounts", "verdict", "words"),
+    [
+        ([2, 8], [(2, 2), (8, 8)], "leak", "Two counts cannot tell"),
+        ([2, 8, 32], [(2, 2), (8, 8), (32, 32)], "leak", "1 byte per iteration"),
+        ([0, 8], [(0, 0), (8, 8)], "leak", "1 byte per iteration"),
+        ([2, 8], [(10**7, 9000), (10**7 + 6, 9006)], "leak", "10 MB there is set-up"),
+        ([2, 8], [(900, 900), (900, 900)], "one-time", "does not grow"),
+        ([2, 8, 32], [(200, 2), (400, 4), (400, 4)], "one-time", "levels off"),
+        ([2, 8, 32], [(200, 20), (800, 80), (1600, 160)], "suspect", "more slowly"),
+        ([2, 8], [(2000, 1), (8000, 1)], "suspect", "less than a block"),
+        ([2, 8, 32], [(2000, 1), (8000, 1), (32000, 1)], "leak", "1 kB per iteration"),
+        ([2, 8, 32], [(900, 4), (900, 4), (1332, 5)], "one-time", "levels off"),
+        ([2, 8, 32], [(900, 4), (900, 4), (10**6, 5)], "suspect", "one-off, or a slow leak"),
+        ([2, 8, 32], [(2, 2), (32, 32), (8, 8)], "suspect", "paired rightly"),
+        ([2, 8], [(1332, 5), (900, 4)], "one-time", "does not grow"),
+    ],
+)
+def test_growth_is_judged_by_steadiness(counts, amounts, verdict, words):
+    row = judge(counts, amounts)
+    assert row["verdict"] == verdict and words in row["reason"]
+
+
+def test_lost_memory_that_does_not_grow_is_a_leak_only_if_the_user_lost_it():
+    assert judge([2, 8], [(8, 1), (8, 1)], LOST, [MAIN])["verdict"] == "leak"
+    assert judge([2, 8], [(8, 1), (8, 1)], LOST)["verdict"] == "one-time"
+
+
+def test_growth_overrides_a_noise_rule_but_jitter_does_not():
+    assert judge([2, 8], [(2, 2), (8, 8)], frames=(INIT, COPY, MAIN))[["verdict", "site_line"]].tolist() == ["leak", 90]
+    assert judge([2, 8], [(900, 90), (990, 91)], frames=(INIT, COPY, MAIN))["verdict"] == "one-time"
+
+
+def test_possibly_lost_blocks_prove_nothing_while_reachable_ones_are_hidden():
+    assert judge([2, 8], [(2, 2), (8, 8)], "possibly lost")["verdict"] == "leak"
+    assert judge([2, 8], [(2, 2), (8, 8)], "possibly lost", hidden=9)["verdict"] == "suspect"
+
+
+FEW, MANY = (valgrind(loss(n, n, REACHABLE, COPY, MAIN)) for n in (2, 8))
+
+
+@pytest.mark.parametrize(
+    ("texts", "counts"),
+    [
+        ([FEW, MANY], None),
+        ([FEW, MANY], [8, 8]),
+        ([sanitizer(), MANY], [2, 8]),
+        ([valgrind(hidden=2), MANY], [2, 8]),
+        ([FEW[:70], MANY], [2, 8]),
+    ],
+)
+def test_ranks_other_tools_other_flags_and_cut_runs_are_never_growth(texts, counts):
+    table = leakkit.triage(load_texts(*texts), counts)
+    assert "leak" not in set(table["verdict"]) and table["bytes_per_iteration"].isna().all()
+
+
+def test_more_ranks_at_the_larger_count_are_not_growth():
+    table = leakkit.triage(load_texts(FEW, FEW + FEW.replace("==7==", "==8==") + FEW.replace("==7==", "==9==")), [2, 4])
+    assert rows(table, "verdict", "bytes_per_iteration") == [("one-time", 0)]
+
+
+def test_causes_match_across_library_versions_and_addresses():
+    other = MANY.replace("so.13", "so.12.4").replace("0x4", "0x9").replace("==7==", "==81==")
+    assert rows(leakkit.triage(load_texts(FEW, other), [2, 8]), "verdict", "findings") == [("leak", 2)]
+
+
+def test_real_recordings(forget):
+    table = leakkit.triage(forget)
+    assert rows(table.query("verdict != 'one-time'"), "verdict", "owner", "api") == [("leak", "user", "cufftPlan1d")]
+    assert table["bytes_per_iteration"][0] == pytest.approx(59_000, rel=0.01)
+    assert set(leakkit.triage(leakkit.load(DESTROY))["verdict"]) == {"one-time"}
+    assert set(leakkit.triage(leakkit.load(DATA / "valgrind/warm_cache.*"), [2, 8, 32])["verdict"]) == {"one-time"}
+    shallow = leakkit.triage(leakkit.load(DATA / "valgrind/*12-callers*"), [2, 8]).query("verdict == 'leak'")
+    assert rows(shallow, "owner", "api") == [("user", "cufftPlan1d"), ("unknown", None), ("unknown", None)]
+
+
+def test_counts_can_be_given_by_path_or_name_or_in_order(forget):
+    swapped = leakkit.triage(forget, [2, 32, 8])
+    assert swapped["verdict"][0] == "suspect"
+    for counts in ({FORGET / "valgrind.n8.log.xz": 32, "valgrind.n32.log.xz": 8}, iter([2, 32, 8])):
+        assert leakkit.triage(forget, counts)["reason"].equals(swapped["reason"])
+    assert "8 in valgrind.n32.log.xz; 32 in valgrind.n8.log.xz" in repr(leakkit.summary(forget, [2, 32, 8]))
+
+
+@pytest.mark.parametrize(
+    ("counts", "cause"),
+    [([2, 8], "2 counts for 3 logs"), ({"x": 2}, "not among"), ([2, -1, 3], "whole"), ("2,8", "list")],
+)
+def test_counts_that_do_not_fit_are_refused(forget, counts, cause):
+    with pytest.raises(leakkit.LeakkitError, match=cause):
+        leakkit.triage(forget, counts)

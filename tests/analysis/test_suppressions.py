@@ -1,0 +1,83 @@
+"""A wrong rule silently matches nothing, so these run the real tools with the rules."""
+
+import shutil
+import subprocess
+
+import pytest
+from helpers import CASES, DRIVER, LOST, MAIN, NASTY_LOG, REACHABLE, call, line_of, loss, need, rows, valgrind
+
+import leakkit
+
+
+@pytest.fixture
+def rules(tmp_path):
+    def write(*arguments, **settings):
+        (path := tmp_path / "rules.supp").write_text(leakkit.suppressions(*arguments, **settings))
+        return path
+
+    return write
+
+
+def test_valgrind_drops_the_noise_and_keeps_the_rest(build, under_valgrind, rules):
+    program, faults = build("faults.c", "gcc"), "global,lose,keep,overflow"
+    before = under_valgrind(program, faults, "9")
+    after = under_valgrind(program, faults, "9", flags=[f"--suppressions={rules(before)}"])
+    assert leakkit.triage(before)["verdict"].tolist() == ["leak", "error", "suspect", "one-time"]
+    assert leakkit.triage(after)["verdict"].tolist() == ["leak", "error", "suspect"]
+
+
+@pytest.mark.parametrize("optimise", ["-O0", "-O2"])
+@pytest.mark.parametrize("tag", ["known", "other", "vector", "elements", "mismatch"])
+def test_valgrind_matches_a_picked_cpp_cause_and_no_other(build, under_valgrind, rules, tag, optimise):
+    program = build("shapes.cpp", "g++", optimise)
+    before, line = under_valgrind(program, "mismatch"), line_of("shapes.cpp", tag)
+    file = rules(before, leakkit.triage(before).query(f"site_line == {line}"))
+    after = under_valgrind(program, "mismatch", flags=[f"--suppressions={file}"])
+    assert set(after.findings["site_line"]) == set(before.findings["site_line"]) - {line}
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_lsan_matches_a_picked_cause_and_no_other(build, under_asan, rules, compiler):
+    program = build("shapes.cpp", compiler, "-fsanitize=address")
+    before, line = under_asan(program), line_of("shapes.cpp", "known")
+    table = leakkit.triage(before)
+    after = under_asan(program, options=f"suppressions={rules(before, table.query(f'site_line == {line}'))}")
+    assert set(after.findings["site_line"]) == set(before.findings["site_line"]) - {line}
+    # Two leaks in one function, and a rule of LeakSanitizer's can name no more than that.
+    shared = leakkit.suppressions(before, table.query(f"site_line == {line_of('shapes.cpp', 'vector')}"))
+    assert "No safe rule" in shared and "\nleak:" not in shared
+
+
+def test_rules_for_a_librarys_start_up_survive_its_upgrade(tmp_path, under_valgrind, rules):
+    need("gcc")
+    (tmp_path / "driver.c").write_text(
+        "#include <stdlib.h>\nvoid *a, *b; int cuInit(int x) { a = malloc(99); return 0; }\n"
+        "__attribute__((constructor)) static void start(void) { b = malloc(7); }\n"
+    )
+    (tmp_path / "app.c").write_text(
+        "void* malloc(unsigned long); int cuInit(int); int main() { cuInit(0); malloc(5); }"
+    )
+    for version in ("1.1", "2.2"):
+        script = f"gcc -shared -fPIC driver.c -o libcuda.so.{version} && gcc -g app.c ./libcuda.so.{version} -Wl,-rpath,$PWD -o app{version}"
+        subprocess.run(script.replace("./libcuda", "$PWD/libcuda"), shell=True, cwd=tmp_path, check=True)
+    file = shutil.copy(rules(under_valgrind(tmp_path / "app1.1")), tmp_path / "kept.supp")
+    assert len(under_valgrind(tmp_path / "app2.2").findings) == 3
+    assert rows(under_valgrind(tmp_path / "app2.2", flags=[f"--suppressions={file}"]).findings, "bytes") == [(5,)]
+
+
+def test_rules_for_a_real_log_are_few_versionless_and_load(forget, build, under_valgrind, rules):
+    texts = [leakkit.suppressions(logs) for logs in (forget, leakkit.load(CASES / "cudla_semaphore/posted"))]
+    patterns = "\n".join(line for line in texts[0].splitlines() if line.startswith("   ") and "leakkit" not in line)
+    assert texts[0].count("{\n") <= 8 and "fun:cuInit" in patterns
+    assert "580" not in patterns and "cufftPlan1d" not in patterns and "fun:cudaMalloc" not in patterns
+    assert "Memcheck:Param\n   ioctl(generic)" in texts[1]
+    nasty = leakkit.loads(NASTY_LOG)
+    for arguments in ([forget], [leakkit.load(CASES / "cudla_semaphore/posted")], [nasty, leakkit.triage(nasty)]):
+        logs = under_valgrind(build("faults.c", "gcc"), "lose", flags=[f"--suppressions={rules(*arguments)}"])
+        assert rows(logs.findings, "bytes") == [(100,)]
+
+
+def test_the_file_says_where_no_safe_rule_exists():
+    text = valgrind(loss(8, 1, REACHABLE, DRIVER, DRIVER), loss(9, 1, LOST, call("cudaMemcpy"), MAIN))
+    written = leakkit.suppressions(leakkit.loads(text))
+    assert "No safe rule" in written and "{" not in written

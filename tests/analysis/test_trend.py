@@ -1,0 +1,71 @@
+import io
+import random
+
+import pytest
+from helpers import DATA
+
+import leakkit
+
+
+def judge(mebibytes, clock=False):
+    text = (
+        ("seconds" if clock else "iteration") + ",used_mib\n" + "".join(f"{x},{y}\n" for x, y in enumerate(mebibytes))
+    )
+    return leakkit.trend(leakkit.load_trace(io.StringIO(text))).iloc[0]
+
+
+def noisy(values):
+    chance = random.Random(5)
+    return [value + chance.choice([0, 2, 4, 30]) for value in values]
+
+
+@pytest.mark.parametrize(
+    ("values", "shape", "rate"),
+    [
+        ([500] * 40, "flat", 0),
+        (noisy([500] * 60), "flat", 0),
+        ([500 + 100 * (i % 10) for i in range(58)], "flat", 0),
+        ([500 + 8 * i for i in range(6)], "growing", 8),
+        ([500 + 2 * (i // 10) for i in range(60)], "growing", 0.2),
+        (noisy([500 + 4 * i for i in range(60)]), "growing", 4),
+        ([500 + 100 * (i % 10) + 5 * i for i in range(200)], "growing", 5),
+        ([0] + [500 + 8 * i for i in range(40)], "growing", 8),
+        ([500 + 32 * min(i, 8) for i in range(40)], "plateau", 0),
+        ([500] + [570] * 30, "plateau", 0),
+        ([500] * 45 + [502] * 15, "unclear", None),
+        ([500, 510, 520], "unclear", None),
+    ],
+)
+def test_shapes(values, shape, rate):
+    row = judge(values)
+    assert row["shape"] == shape
+    assert row.isna()["rate"] if rate is None else row["rate"] / 2**20 == pytest.approx(rate, rel=0.15)
+
+
+@pytest.mark.parametrize("idle", [0, 900])
+def test_idle_time_start_up_and_exit_are_not_growth(idle):
+    def around(values):
+        return [idle] * 50 + [idle + 4] + [idle + value for value in values] + [idle] * 20
+
+    assert judge(around([600] * 30), clock=True)["shape"] == "flat"
+    row = judge(around([600 + 2 * i for i in range(30)]), clock=True)
+    assert row["shape"] == "growing" and row["rate"] == pytest.approx(2 * 2**20, rel=0.05)
+
+
+def test_an_idle_gpu_says_nothing():
+    assert judge([0] * 30, clock=True)["shape"] == "unclear"
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("torch_leak.nvidia-smi", ["growing"]),
+        ("torch_leak.compute-apps", ["growing"]),
+        ("torch_ok.nvidia-smi", ["flat", "plateau"]),
+        ("stream_leak", ["growing"]),
+        ("cufft_leak", ["unclear"]),
+    ],
+)
+def test_real_traces(name, shapes):
+    [shape] = leakkit.trend(leakkit.load_trace(DATA / f"traces/{name}.csv"))["shape"]
+    assert shape in shapes

@@ -1,0 +1,253 @@
+"""Each rule, with a case on either side of it."""
+
+import pytest
+from helpers import (
+    CASES,
+    DATA,
+    DRIVER,
+    LOST,
+    MAIN,
+    REACHABLE,
+    SAMPLE,
+    call,
+    load_texts,
+    loss,
+    rows,
+    sanitizer,
+    stack,
+    valgrind,
+)
+
+import leakkit
+
+POSSIBLE = "possibly lost"
+PLAN, EXEC = call("cufftPlan1d", "libcufft.so.12"), call("cufftExecC2C", "libcufft.so.12")
+INIT, COPY = call("cuInit", "libcuda.so.1"), call("cudaMemcpy")
+CS = DATA / "compute-sanitizer"
+HOST_MAIN = "main in app.cu:9 [0x1] in app"
+
+
+def judge(text, **settings):
+    return rows(leakkit.triage(leakkit.loads(text), **settings), "verdict", "owner")
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        (loss(1, 1, LOST, MAIN), ("leak", "user")),
+        (loss(900, 1, REACHABLE, MAIN), ("one-time", "user")),
+        (loss(900, 50, REACHABLE, MAIN), ("suspect", "user")),
+        (loss(900, 1, POSSIBLE, MAIN), ("suspect", "user")),
+        (loss(900, 1, REACHABLE, PLAN, MAIN), ("one-time", "vendor")),
+        (loss(900, 2, REACHABLE, PLAN, MAIN), ("suspect", "user")),
+        (loss(900, 1, LOST, PLAN, MAIN), ("leak", "user")),
+        (loss(900, 1, LOST, COPY, MAIN), ("leak", "vendor")),
+        (loss(900, 9, REACHABLE, COPY, MAIN), ("one-time", "vendor")),
+        (loss(900, 900, REACHABLE, COPY, MAIN), ("suspect", "vendor")),
+        (loss(900, 9, LOST, INIT, PLAN, MAIN), ("one-time", "vendor")),
+        (loss(16, 1, LOST, DRIVER, "_dl_init (dl-init.c:1)"), ("one-time", "vendor")),
+        (loss(16, 1, LOST, "setup (a.c:3)", "_dl_init (dl-init.c:1)"), ("leak", "user")),
+        (loss(16, 1, LOST, DRIVER, "start_thread (pthread_create.c:1)"), ("leak", "vendor")),
+        (loss(16, 1, LOST, DRIVER, DRIVER), ("suspect", "unknown")),
+        (loss(900, 900, LOST, DRIVER, DRIVER), ("leak", "unknown")),
+        (loss(900, 90, LOST, call("cuModuleLoadData", "libcuda.so.1")), ("leak", "unknown")),
+        (loss(900, 90, LOST, call("cuModuleLoadData", "libcuda.so.1"), MAIN), ("leak", "user")),
+        (loss(900, 9, LOST, call("cudaStreamCreate"), "??? (in /x/libmpi.so.40)", MAIN), ("leak", "third-party")),
+        (loss(900, 9, LOST, "json_new (in /usr/lib/libjson.so)", MAIN), ("leak", "unknown")),
+        (
+            loss(900, 9, LOST, "??? (in /x/libmpi.so.40)", "PMPI_Init (in /x/libmpi.so.40)", MAIN),
+            ("one-time", "third-party"),
+        ),
+        (
+            loss(288, 1, POSSIBLE, "allocate_dtv (dl-tls.c:1)", "??? (in /x/libgomp.so.1)", MAIN),
+            ("one-time", "third-party"),
+        ),
+        (
+            loss(288, 1, POSSIBLE, "allocate_dtv (dl-tls.c:1)", "pthread_create (pthread_create.c:1)", MAIN),
+            ("suspect", "user"),
+        ),
+    ],
+)
+def test_memory_in_one_run(record, expected):
+    assert judge(valgrind(record)) == [expected]
+
+
+def test_start_up_stays_apart_from_a_leak_on_the_same_line():
+    table = leakkit.triage(
+        leakkit.loads(valgrind(loss(10**7, 99, REACHABLE, INIT, PLAN, MAIN), loss(64, 8, LOST, PLAN, MAIN)))
+    )
+    assert rows(table, "verdict", "bytes", "site_line") == [("leak", 64, 90), ("one-time", 10**7, 90)]
+
+
+def test_a_stated_release_moves_the_blame_and_says_so():
+    logs = leakkit.loads(valgrind(loss(8, 1, LOST, PLAN, MAIN)))
+    for released in (["cufftDestroy"], "cufftDestroy", leakkit.triage(logs)["cause_id"]):
+        table = leakkit.triage(logs, released=released)
+        assert table["owner"][0] == "vendor" and "on your statement" in table["reason"][0]
+    assert leakkit.triage(logs, released=["cublasDestroy_v2"])["owner"][0] == "user"
+    with pytest.raises(leakkit.LeakkitError, match="Did you mean cufftDestroy"):
+        leakkit.triage(logs, released=["cufftPlan1d"])
+
+
+def test_a_statement_never_covers_the_very_block_that_the_call_returned():
+    block = sanitizer((64, ["cudaMalloc [0x1] in libcudart.so.13", HOST_MAIN]))
+    assert judge(block, released=["cudaFree"]) == [("leak", "user")]
+    assert judge(valgrind(loss(8, 1, LOST, call("cudaMalloc"), MAIN)), released=["cudaFree"]) == [("leak", "vendor")]
+
+
+def test_memory_under_a_call_that_uses_a_handle_is_the_handles():
+    device = leakkit.triage(leakkit.loads(sanitizer((64, ["cufftExecC2C [0x1] in libcufft.so.12", HOST_MAIN]))))
+    assert rows(device, "owner", "release") == [("user", "cufftDestroy")]
+    late, handle = loss(80, 8, LOST, EXEC, MAIN), loss(8, 1, LOST, PLAN, MAIN)
+    assert judge(valgrind(late)) == [("leak", "vendor")]
+    assert rows(leakkit.triage(leakkit.loads(valgrind(late, handle))), "owner", "api") == [
+        ("user", "cufftPlan1d"),
+        ("user", "cufftExecC2C"),
+    ]
+    assert judge(valgrind(late, handle), released=["cufftDestroy"]) == [("leak", "vendor")] * 2
+
+
+def test_host_and_device_bytes_are_never_added():
+    table = leakkit.triage(leakkit.load(CASES / "cublas_handle/recorded/leak*/*.log.xz")).query("verdict == 'leak'")
+    assert rows(table, "memory", "blocks")[0] == ("device", 96) and table["memory"].tolist() == ["device", "host"]
+    assert "bookkeeping" in table["reason"][1] and "compute-sanitizer" in table["advice"][1]
+
+
+def test_two_tools_that_see_the_same_memory_are_not_added():
+    asan = (
+        "Direct leak of 8 byte(s) in 1 object(s) allocated from:\n #0 0x1 in malloc\n #1 0x2 in main /src/app.cu:90\n"
+    )
+    text = valgrind(loss(8, 1, LOST, MAIN))
+    assert rows(leakkit.triage(load_texts(text, asan)), "bytes", "findings") == [(8, 2)]
+    assert rows(leakkit.triage(load_texts(text, text)), "bytes", "findings") == [(16, 2)]
+
+
+IOCTL, CONDITION = (
+    "Syscall param ioctl(generic) points to uninitialised byte(s)",
+    "Conditional jump or move depends on uninitialised value(s)",
+)
+MADE = " Uninitialised value was created by a heap allocation"
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        ([IOCTL, *stack("ioctl (ioctl.S:1)", DRIVER, COPY, MAIN)], ("artifact", "vendor")),
+        ([IOCTL, *stack("ioctl (ioctl.S:1)", MAIN)], ("error", "user")),
+        ([CONDITION, *stack(DRIVER, COPY, MAIN)], ("artifact", "vendor")),
+        ([CONDITION, *stack(DRIVER, COPY, MAIN), MADE, *stack("malloc (m.c:1)", MAIN)], ("error", "user")),
+        ([CONDITION, *stack(EXEC, MAIN)], ("suspect", "unknown")),
+        ([CONDITION, *stack(EXEC, MAIN), MADE, *stack(EXEC)], ("artifact", "vendor")),
+        (["Invalid read of size 4", *stack(DRIVER, COPY, MAIN)], ("error", "unknown")),
+        (
+            [
+                "Invalid read of size 4",
+                *stack(DRIVER, COPY, MAIN),
+                " Address 0x1 is 0 bytes after a block of size 8 alloc'd",
+                *stack(MAIN),
+            ],
+            ("error", "user"),
+        ),
+        (["A headline from the future", *stack(MAIN)], ("error", "user")),
+    ],
+)
+def test_errors_on_the_host(error, expected):
+    assert judge(valgrind(errors=[error])) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("error", "frame", "verdict"),
+    [
+        (
+            "CUDA_ERROR_INVALID_VALUE (error 1) on CUDA API call to cuPointerGetAttribute",
+            " [0x1] in libmpi.so.40",
+            "artifact",
+        ),
+        ("CUDA_ERROR_INVALID_VALUE (error 1) on CUDA API call to cuPointerGetAttribute", HOST_MAIN, "error"),
+        (
+            "CUDA_ERROR_INVALID_CONTEXT (error 201) on CUDA API call to cuCtxGetDevice",
+            " [0x1] in libuct_cuda.so.0",
+            "artifact",
+        ),
+        ("CUDA_ERROR_OUT_OF_MEMORY (error 2) on CUDA API call to cuMemAlloc", " [0x1] in libuct_cuda.so.0", "error"),
+        (
+            "cudaErrorX (error 209) on CUDA API call to cudaFuncGetAttributes",
+            "ncclInitKernelsForDevice(int) [0x1] in libnccl.so.2",
+            "artifact",
+        ),
+        ("cudaErrorX (error 209) on CUDA API call to cudaFuncGetAttributes", HOST_MAIN, "error"),
+        ("cudaErrorCudartUnloading (error 4) on CUDA API call to cudaFree", HOST_MAIN, "one-time"),
+    ],
+)
+def test_failed_calls(error, frame, verdict):
+    assert judge(f"========= Program hit {error}.\n=========     Host Frame: {frame}\n")[0][0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("pool_use_after_free.cuda13.0.log", ("error", "user", 44, 34, 2)),
+        ("gemm_fault.log.xz", ("error", "unknown", 26, 15_413, 21)),
+        ("bad_copy.log.xz", ("error", "user", 45, 2, 1)),
+        ("double_free.cuda13.0.xml", ("error", "user", 80, 1, 0)),
+        ("device_heap.xml", ("leak", "unknown", None, 2, 0)),
+    ],
+)
+def test_one_fault_is_one_row_with_its_consequences(name, expected):
+    assert rows(
+        leakkit.triage(leakkit.load(CS / name)), "verdict", "owner", "site_line", "findings", "consequences"
+    ) == [expected]
+
+
+def test_what_cannot_be_freed_after_a_kernel_fault_is_not_called_a_leak():
+    assert leakkit.triage(leakkit.load(CS / "own_prefix.log"))["verdict"].tolist() == ["error"] + ["suspect"] * 5
+
+
+def test_pool_errors_are_artifacts_only_beside_the_tools_warning():
+    posted = CASES / "memory_pool/posted"
+    assert rows(leakkit.triage(leakkit.load(posted / "assembled.log")), "verdict", "findings") == [("artifact", 150)]
+    assert rows(leakkit.triage(leakkit.load(posted / "error.log")), "verdict", "findings") == [("suspect", 1)]
+
+
+def test_a_frameworks_cache_is_one_time_until_it_grows():
+    assert set(rows(leakkit.triage(leakkit.load(CS / "pytorch_matmul.cuda13.0.log")), "verdict", "owner")) == {
+        ("one-time", "third-party")
+    }
+    table = leakkit.triage(leakkit.load(CS / "torch_keeps.*"), [2, 8, 32])
+    assert rows(table, "verdict", "owner", "site_file", "site_line") == [("leak", "unknown", "t.py", 3)]
+
+
+def test_a_forgotten_plan_in_one_run_is_the_only_suspect_and_gets_the_next_run():
+    table = leakkit.triage(leakkit.load(SAMPLE))
+    assert rows(table[table["verdict"] != "one-time"], "verdict", "api", "site_line") == [
+        ("suspect", "cufftPlan1d", 21)
+    ]
+    assert "leakkit record --tool valgrind --iterations 2,8,32 -- ./cases cufft_leak {n}" in table["advice"][0]
+
+
+def test_a_larger_program():
+    correct = leakkit.triage(leakkit.load(DATA / "valgrind/app_ok.*"), [2, 8, 32])
+    assert len(correct) < 10 and not {"leak", "error"} & set(correct["verdict"])
+    graphs = leakkit.triage(leakkit.load(DATA / "valgrind/app_graph.*"), [2, 8]).query("verdict == 'leak'")
+    assert set(graphs["owner"]) == {"user"} and set(graphs["release"]) == {"cudaGraphDestroy", "cudaGraphExecDestroy"}
+    plans = leakkit.triage(leakkit.load(DATA / "valgrind/app_plan.n8.log.xz")).query("verdict == 'suspect'")
+    assert {"cufftCreate", "cufftMakePlan2d"} <= set(plans["api"])
+    assert leakkit.triage(leakkit.load(DATA / "valgrind/app_origins.log.xz"))["verdict"].tolist() == ["artifact"]
+
+
+@pytest.mark.parametrize(
+    ("text", "sentence"),
+    [
+        (valgrind(), "No leak or error found."),
+        (valgrind(hidden=9), "Nothing lost and no error found; not checked: reachable blocks."),
+        (sanitizer(), "Nothing lost and no error found; not checked: host memory."),
+        ("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n", "No error found; not checked: leaks."),
+        (valgrind()[:60], "These logs cannot tell: a log is cut off or an excerpt."),
+        (
+            valgrind(loss(1, 1, LOST, MAIN), loss(2000, 1, REACHABLE, INIT, MAIN)),
+            "1 leak in your code, 2 kB of one-time start-up.",
+        ),
+    ],
+)
+def test_the_sentence_says_what_was_not_looked_for(text, sentence):
+    assert sentence in repr(leakkit.summary(leakkit.loads(text))).splitlines()

@@ -1,0 +1,131 @@
+import json
+import shutil
+import sys
+
+import pytest
+from helpers import DATA, codes, line_of, need, rows
+
+import leakkit
+
+
+@pytest.fixture
+def faults(build):
+    need("valgrind")
+    return build("faults.c", "gcc")
+
+
+def test_a_plain_c_program_gets_good_verdicts_from_a_moved_folder(faults, tmp_path):
+    command = [faults, "global,lose,keep", "{n}"]
+    leakkit.record(command, iterations=[2, 8, 32], out=tmp_path / "100% a", progress=(said := []).append)
+    archive = shutil.make_archive(tmp_path / "moved", "zip", tmp_path, "100% a")
+    table = leakkit.triage(logs := leakkit.load(archive))
+    assert logs.runs["iterations"].tolist() == [2, 8, 32] and len(said) == 3
+    assert rows(table, "verdict", "site_line", "bytes_per_iteration") == [
+        ("leak", line_of("faults.c", "lose"), 100),
+        ("leak", line_of("faults.c", "keep"), 50),
+        ("one-time", line_of("faults.c", "global"), 0),
+    ]
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("buffer", "leak"), ("cache", "one-time")])
+def test_a_third_count_tells_a_buffer_from_a_cache(faults, tmp_path, name, verdict):
+    logs = leakkit.record([faults, name, "{n}"], iterations=[2, 8, 32], out=tmp_path)
+    assert leakkit.triage(logs)["verdict"].tolist() == [verdict]
+
+
+def test_no_shell_is_used_and_each_process_has_its_log(faults, tmp_path):
+    logs = leakkit.record([faults, f"fork; touch {tmp_path}/made"], out=tmp_path)
+    assert len(logs.runs) == 2 and not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(("name", "words"), [("lose,fail", "status 7"), ("lose,hang", "time limit")])
+def test_a_failed_run_is_reported_and_kept(faults, tmp_path, name, words):
+    with pytest.raises(leakkit.LeakkitError, match=f"(?s){words}.*What was recorded"):
+        leakkit.record([faults, name], out=tmp_path, timeout=8)
+    logs = leakkit.load(tmp_path)
+    assert "tool-failed" in codes(logs) and not logs.runs["complete"][0]
+
+
+def test_a_clean_asan_run_is_told_from_no_check_at_all(build, faults, tmp_path):
+    program = build("faults.c", "gcc", "-fsanitize=address")
+    logs = leakkit.record([program, "lose", "{n}"], "asan", [0, 4], tmp_path / "a")
+    assert logs.runs["complete"].tolist() == [True, True] and not codes(logs)
+    assert rows(leakkit.triage(logs), "verdict", "bytes_per_iteration") == [("leak", 100)]
+    with pytest.raises(leakkit.LeakkitError, match="-fsanitize=address"):
+        leakkit.record([faults, "lose"], "asan", out=tmp_path / "b")
+
+
+@pytest.fixture
+def fake_tool(tmp_path, monkeypatch):
+    """A program in the place of one of NVIDIA's, which need a GPU. It replays a real recording."""
+
+    def install(name, body):
+        (path := tmp_path / name).write_text(f"#!{sys.executable}\nimport shutil, sys, time\nargs = sys.argv\n{body}\n")
+        path.chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    return install
+
+
+def test_compute_sanitizer_gets_its_flags(fake_tool, tmp_path):
+    log = DATA / "compute-sanitizer/cublas_leak.n3.cuda13.0.log"
+    fake_tool("compute-sanitizer", f"shutil.copy('{log}', args[args.index('--log-file') + 1].replace('%p', '5'))")
+    logs = leakkit.record(["true"], "compute-sanitizer", out=tmp_path / "a")
+    assert len(logs.findings) == 9 and "--leak-check full --print-limit 0" in logs.runs["tool_command"][0]
+    logs = leakkit.record(
+        ["true"], "compute-sanitizer", out=tmp_path / "b", options=["--tool=racecheck", "--print-limit=5"]
+    )
+    assert logs.runs["tool_command"][0] == "compute-sanitizer --tool=racecheck --print-limit=5 true"
+
+
+def test_nvidia_smi_is_sampled_and_names_the_gpu(fake_tool, tmp_path):
+    trace = DATA / "traces/torch_leak.nvidia-smi.csv"
+    fake_tool(
+        "nvidia-smi",
+        f"print(open('{trace}').read() if '-lms' in args else 'Fake GPU, 1.2', flush=True); time.sleep(60 * ('-lms' in args))",
+    )
+    logs = leakkit.record(["sleep", "1"], "nvidia-smi", out=tmp_path / "a")
+    assert leakkit.trend(logs.traces)["shape"].tolist() == ["growing"]
+    assert json.loads((tmp_path / "a/leakkit-record.json").read_text())["gpu"] == "Fake GPU"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["./app 8"], "list of words"),
+        ([["true"], "massif"], "Unknown tool"),
+        ([["true"], "stdout", [2, 8]], "{n}"),
+        ([["true", "{n}"], "stdout"], "{n}"),
+        ([["./absent"], "stdout"], "no such program"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(tmp_path, arguments, words):
+    with pytest.raises(leakkit.LeakkitError, match=words):
+        leakkit.record(*arguments, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_tool_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(leakkit.LeakkitError, match="valgrind was not found"):
+        leakkit.record([sys.executable], out=tmp_path)
+
+
+def test_nothing_is_overwritten_unasked(faults, tmp_path):
+    leakkit.record([faults, "lose"], out=tmp_path)
+    (tmp_path / ".notes").write_text("mine")
+    with pytest.raises(leakkit.LeakkitError, match="already holds"):
+        leakkit.record([faults, "copy"], out=tmp_path)
+    assert leakkit.record([faults, "copy"], out=tmp_path, overwrite=True).findings["bytes"].tolist() == [13]
+    assert (tmp_path / ".notes").read_text() == "mine"
+
+
+def test_format_1_opens_and_a_later_or_damaged_one_is_named(tmp_path):
+    folder = shutil.copytree(DATA / "recording-format-1", tmp_path / "runs")
+    assert leakkit.load(folder).runs["iterations"].tolist() == [2, 8, 32]
+    (folder / "valgrind.n8.log.xz").unlink()
+    assert "is missing" in leakkit.load(folder).notices["message"][0]
+    for text, words in (('{"format_version": 2}', "newer leakkit"), ("{", "damaged")):
+        (folder / "leakkit-record.json").write_text(text)
+        logs = leakkit.load(folder)
+        assert words in logs.notices["message"][0] and len(logs.runs) == 2
