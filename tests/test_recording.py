@@ -82,7 +82,8 @@ def test_nvidia_smi_is_sampled_and_names_the_gpu(fake_tool, tmp_path):
     trace = DATA / "traces/torch_leak.nvidia-smi.csv"
     fake_tool(
         "nvidia-smi",
-        f"print(open('{trace}').read() if '-lms' in args else 'Fake GPU, 1.2', flush=True); time.sleep(60 * ('-lms' in args))",
+        f"print(open('{trace}').read() if '-lms' in args else 'Fake GPU, 1.2', flush=True)\n"
+        "time.sleep(60 * ('-lms' in args))",
     )
     logs = leakkit.record(["sleep", "1"], "nvidia-smi", out=tmp_path / "a")
     assert leakkit.trend(logs.traces)["shape"].tolist() == ["growing"]

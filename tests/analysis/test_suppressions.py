@@ -58,8 +58,9 @@ def test_rules_for_a_librarys_start_up_survive_its_upgrade(tmp_path, under_valgr
         "void* malloc(unsigned long); int cuInit(int); int main() { cuInit(0); malloc(5); }"
     )
     for version in ("1.1", "2.2"):
-        script = f"gcc -shared -fPIC driver.c -o libcuda.so.{version} && gcc -g app.c ./libcuda.so.{version} -Wl,-rpath,$PWD -o app{version}"
-        subprocess.run(script.replace("./libcuda", "$PWD/libcuda"), shell=True, cwd=tmp_path, check=True)
+        library = tmp_path / f"libcuda.so.{version}"
+        subprocess.run(["gcc", "-shared", "-fPIC", "driver.c", "-o", library], cwd=tmp_path, check=True)
+        subprocess.run(["gcc", "-g", "app.c", library, "-o", f"app{version}"], cwd=tmp_path, check=True)
     file = shutil.copy(rules(under_valgrind(tmp_path / "app1.1")), tmp_path / "kept.supp")
     assert len(under_valgrind(tmp_path / "app2.2").findings) == 3
     assert rows(under_valgrind(tmp_path / "app2.2", flags=[f"--suppressions={file}"]).findings, "bytes") == [(5,)]

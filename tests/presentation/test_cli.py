@@ -114,7 +114,8 @@ def test_report_suppress_and_record(run, build, tmp_path):
 
 
 def test_standard_input_needs_neither_matplotlib_nor_ipywidgets():
-    code = "import sys, runpy; sys.modules.update(matplotlib=None, ipywidgets=None); runpy.run_module('leakkit', run_name='__main__')"
+    code = "import sys, runpy; sys.modules.update(matplotlib=None, ipywidgets=None); "
+    code += "runpy.run_module('leakkit', run_name='__main__')"
     done = subprocess.run(
         [sys.executable, "-c", code, "triage", "-"], input=SAMPLE.read_bytes(), capture_output=True, check=False
     )

@@ -29,7 +29,7 @@ BAD = {
         "helgrind",
     ),
     "tsan": (
-        b"WARNING: ThreadSanitizer: data race (pid=9)\n  Write of size 4 at 0x7b by thread T1:\n    #0 f a.c:3 (a+0x1)\n",
+        b"WARNING: ThreadSanitizer: data race (pid=9)\n  Write of size 4 at 0x7b:\n    #0 f a.c:3 (a+0x1)\n",
         "ThreadSanitizer",
     ),
     "entities": (

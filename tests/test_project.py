@@ -1,0 +1,136 @@
+"""The project as a whole: its ways in, its docs and its layers."""
+
+import ast
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+
+import nbformat
+import pytest
+from helpers import DATA, ROOT, SAMPLE, need
+from jupyterlab_driver import server
+from nbclient import NotebookClient
+
+import leakkit
+from leakkit._knowledge import gather
+from leakkit._presentation.cli import main
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LAYERS = [
+    "_errors _names",
+    "_markup",
+    "_reading",
+    "_knowledge",
+    "_logs",
+    "_analysis",
+    "_loading",
+    "_recording",
+    "_cases",
+]
+LAYERS += ["_presentation plots", "__init__ __main__"]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", page.read_text())
+
+
+def test_environment_yml_is_in_step_with_pyproject():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = set(re.findall(r"(?m)^  - (\S+>=\S+)$", (ROOT / "environment.yml").read_text()))
+    assert listed == {*project["dependencies"], "python" + project["requires-python"]}
+
+
+@pytest.mark.parametrize(("code", "output"), [each for page in PAGES for each in blocks(page, "python")], ids=len)
+def test_a_python_example_prints_what_the_docs_show(code, output):
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == output.split()
+
+
+def test_the_commands_in_the_docs_run(tmp_path, monkeypatch):
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    monkeypatch.chdir(tmp_path)
+    [(commands, _)] = blocks(ROOT / "docs/ci.md", "sh")
+    assert [main(shlex.split(line)[1:]) for line in commands.splitlines()] == [0] * 4
+
+
+def test_the_rules_in_the_docs_load(tmp_path):
+    (tmp_path / "rules.toml").write_text(blocks(ROOT / "docs/knowledge.md", "toml")[0][0])
+    assert gather(tmp_path / "rules.toml", (), ()).noise[0].name == "Acme's registry"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#]+)", page.read_text()))
+    assert "pip install leakkit" not in page.read_text()
+
+
+def test_the_docs_list_every_public_name_column_and_kind():
+    logs, trace = leakkit.load(SAMPLE), leakkit.load_trace(DATA / "traces/stream_leak.csv")
+    tables = [logs.runs, logs.findings, logs.frames, logs.notices, trace, leakkit.trend(trace)]
+    names = {column for table in [*tables, leakkit.triage(logs), leakkit.compare(logs, logs)] for column in table}
+    names |= {*leakkit.__all__, *(fault.kind for fault in gather(None, (), ()).faults)}
+    assert names <= set(re.findall(r"`([\w-]+)", (ROOT / "docs/api.md").read_text()))
+
+
+def test_imports_point_one_way():
+    level = {name: index for index, layer in enumerate(LAYERS) for name in layer.split()}
+    for file in (ROOT / "leakkit").rglob("*.py"):
+        own = level[file.relative_to(ROOT / "leakkit").parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("leakkit"):
+                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                assert all(level[name] <= own for name in names), (file, node.module)
+
+
+def run(*command, **settings):
+    subprocess.run(list(map(str, command)), check=True, **settings)
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """The working tree as a repository of its own, so that uncommitted work is what gets installed."""
+    need("git")
+    folder = tmp_path_factory.mktemp("checkout")
+    run("git", "init", "-q", folder)
+    git = [
+        "git",
+        f"--git-dir={folder}/.git",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+    ]
+    run(*git, "add", "leakkit", "notebooks", "data", "pyproject.toml", "README.md", "LICENSE", ".gitignore", cwd=ROOT)
+    run(*git, "commit", "-qm", "test", cwd=ROOT)
+    run("git", "-C", folder, "checkout", "-q", ".")
+    return folder
+
+
+@pytest.mark.parametrize("way", ["wheel with the oldest versions", "git with the newest"])
+def test_installed_away_from_the_checkout_every_notebook_runs(checkout, tmp_path, monkeypatch, way):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    python, wanted = tmp_path / "venv/bin/python", [f"git+{checkout.as_uri()}"]
+    if way.startswith("wheel"):
+        run(python, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, checkout)
+        floors = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+        # Later Pythons have no builds of those versions.
+        floors = [f"{each.replace('>=', '==')}.*" for each in floors if sys.version_info < (3, 13)]
+        wanted = [*tmp_path.glob("*.whl"), *floors]
+    run(python, "-m", "pip", "install", "-q", "--no-compile", *wanted)
+    with server(tmp_path / "lab", python):
+        notebooks = sorted((tmp_path / "lab/notebooks").glob("*.ipynb"))
+    assert [each.name for each in notebooks] == sorted(each.name for each in ROOT.glob("notebooks/*.ipynb"))
+    kernel = tmp_path / "kernels/installed"
+    kernel.mkdir(parents=True)
+    (kernel / "kernel.json").write_text(
+        f'{{"argv": ["{python}", "-m", "ipykernel", "-f", "{{connection_file}}"], "display_name": "", "language": "python"}}'
+    )
+    monkeypatch.setenv("JUPYTER_PATH", os.fspath(tmp_path))
+    for path in notebooks:
+        notebook = nbformat.read(path, 4)
+        notebook.cells.append(nbformat.v4.new_code_cell("assert 'site-packages' in leakkit.__file__"))
+        NotebookClient(notebook, kernel_name="installed", resources={"metadata": {"path": path.parent}}).execute()
