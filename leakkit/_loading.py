@@ -17,9 +17,9 @@ from leakkit import _knowledge
 from leakkit._analysis import tables
 from leakkit._errors import LeakkitError
 from leakkit._logs import Logs
-from leakkit._names import base_name, size
+from leakkit._names import base_name, folder_of, size
 from leakkit._reading import manifest
-from leakkit._reading.files import Contents, folder_of, read_item
+from leakkit._reading.files import Contents, read_item
 from leakkit._reading.records import Run
 from leakkit._reading.sources import Item, Source, Stream, expand, visit
 from leakkit._reading.traces import no_trace, read_trace

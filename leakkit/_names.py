@@ -43,6 +43,11 @@ def base_name(path: str) -> str:
     return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
+def folder_of(path: str) -> str:
+    """With its slash, or empty."""
+    return path[: len(path) - len(base_name(path))]
+
+
 def known(value: Any) -> Any:
     """A cell of a table, with None for a missing one."""
     return None if value is pd.NA or value != value else value

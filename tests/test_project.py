@@ -1,6 +1,7 @@
 """The project as a whole: its ways in, its docs and its layers."""
 
 import ast
+import json
 import os
 import re
 import shlex
@@ -126,9 +127,8 @@ def test_installed_away_from_the_checkout_every_notebook_runs(checkout, tmp_path
     assert [each.name for each in notebooks] == sorted(each.name for each in ROOT.glob("notebooks/*.ipynb"))
     kernel = tmp_path / "kernels/installed"
     kernel.mkdir(parents=True)
-    (kernel / "kernel.json").write_text(
-        f'{{"argv": ["{python}", "-m", "ipykernel", "-f", "{{connection_file}}"], "display_name": "", "language": "python"}}'
-    )
+    argv = [str(python), "-m", "ipykernel", "-f", "{connection_file}"]
+    (kernel / "kernel.json").write_text(json.dumps({"argv": argv, "display_name": "installed", "language": "python"}))
     monkeypatch.setenv("JUPYTER_PATH", os.fspath(tmp_path))
     for path in notebooks:
         notebook = nbformat.read(path, 4)

@@ -130,3 +130,10 @@ def test_format_1_opens_and_a_later_or_damaged_one_is_named(tmp_path):
         (folder / "leakkit-record.json").write_text(text)
         logs = leakkit.load(folder)
         assert words in logs.notices["message"][0] and len(logs.runs) == 2
+
+
+def test_the_tools_own_error_exit_is_no_failure(build, faults, tmp_path):
+    assert not codes(leakkit.record([faults, "lose"], out=tmp_path / "a", options=["--error-exitcode=9"]))
+    both = build("faults.c", "gcc", "-fsanitize=address,undefined")
+    logs = leakkit.record([both, "lose"], "asan", out=tmp_path / "b", env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert logs.findings["bytes"].tolist() == [100]

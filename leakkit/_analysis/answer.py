@@ -61,9 +61,7 @@ class Answer:
             text += f"; they show only {listed(harmless)}" if (harmless := _harmless(rows)) else ""
         else:
             blind = {"reachable blocks", "host memory"}.intersection(unseen)
-            clean = (
-                "No error" if "no-leak-check" in codes else "Nothing lost and no error" if blind else "No leak or error"
-            )
+            clean = "No error" if "no-leak-check" in codes else "Nothing wrong" if blind else "No leak or error"
             text = ", ".join([f"{clean} found", *_harmless(rows)])
         text += f"; but {listed(doubts)}" if doubts else ""
         text += f"; not checked: {listed(unseen)}" if unseen else ""
@@ -85,6 +83,10 @@ class Answer:
             and any(row["library"] == "CUDA driver" or row["rule"] == "CUDA start-up" for row in rows)
         ):
             unseen += ["device memory"] * self.trends.empty
+        if suppressed := self.logs.runs["suppressed_bytes"].fillna(0).max() if len(self.logs.runs) else 0:
+            unseen.append(f"{size(suppressed)} that was suppressed")
+        if len(allocations := self.logs.runs["allocations"].dropna()) and not allocations.any():
+            unseen.append("the heap, since Valgrind saw no allocation (a static program, or one that did not start?)")
         held = [row for row in rows if row["bytes"] is not None]
         return unseen + ["growth"] * (not leaks and bool(held) and not any(row["growth"] for row in held))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from leakkit._analysis.origins import UNCLAIMED, libraries_of
+from leakkit._analysis.origins import NOBODY, UNCLAIMED, UNLOADED, libraries_of
 from leakkit._knowledge import Knowledge, Library, Noise, matches
 from leakkit._names import api_name, bare
 from leakkit._reading.records import LEAK_KINDS, Place, Shape
@@ -105,6 +105,10 @@ class Attributor:
             tuple(dict.fromkeys(libraries)),
             result.api if result.caller != "vendor" else None,
         )
+        # Code that dlclose removed has no names left. It may be the user's own plugin, whatever loaded it.
+        if not foreign and NOBODY in libraries and _was_called(stack):
+            result.api, result.library = None, UNLOADED
+            result.rules = tuple(rule for rule in result.rules if rule.bytes)
 
     def _is_entry(self, stack: Stack, index: int, names: list[str | None]) -> bool:
         library, name, module = stack.libraries[index], names[index], stack.places[index].module or ""
@@ -112,14 +116,16 @@ class Attributor:
             return False
         if library.glue:  # a header's overload of a call, such as cudaMalloc<T>
             return name.startswith("cuda") and "::" not in name
-        if module.lower().endswith(".dll") and names.count(name) > 1:  # the nearest export, not the function
+        if (
+            module.lower().endswith(".dll") and names[max(index - 20, 0) : index + 20].count(name) > 1
+        ):  # the nearest export, not the function
             return False
         return not name.startswith(("_", "libcuda", "cudart::", "NVIDIA "))
 
     def _enter_kernel(self, kernel: Stack, result: Attribution) -> None:
         """A library's kernel shows neither module nor file, so the launch tells whose it is."""
         others = result.library not in (None, *RUNTIME) or result.caller == "third-party"
-        owner = next((lib for lib in self._knowledge.libraries if lib.name == result.library), None)
+        owner = self._knowledge.library(result.library)
         if result.caller == "third-party":
             launch = next(stack for stack in result.stacks if stack.role == "launched")
             owner = next((lib for lib in launch.libraries if lib.origin == "third-party" and not lib.glue), owner)
@@ -157,6 +163,11 @@ class Attributor:
             rules = [rule for rule in self._knowledge.noise if matches(rule.functions, name)]
             self._names[name] = rules, bool(pair and pair.block == "host")
         return self._names[name]
+
+
+def _was_called(stack: Stack) -> bool:
+    """Whether a named frame stands outside the first nameless one. Past a stack's real end there is only rubbish."""
+    return any(place.function for place in stack.places[stack.libraries.index(NOBODY) :])
 
 
 def fitting_rule(rules: tuple[Noise, ...], kind: str, text: str, each: int, tool: str, said: str) -> Noise | None:

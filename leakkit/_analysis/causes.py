@@ -94,9 +94,11 @@ class Cause:
     def where(self) -> str:
         """`under cufftPlan1d at fft.cu:21`, or as much of it as is known."""
         call = f"under {self.api}" if self.api else f"inside {self.library}" if self.library else ""
-        return f"{call} {self.at}".strip() or (
-            "from malloc in a kernel" if self.on_device_heap else "at an unknown place"
-        )
+        if call or self.at:
+            return f"{call} {self.at}".strip()
+        if self.on_device_heap:
+            return "from malloc in a kernel"
+        return "in your program" if self.first.caller == "user" else "at an unknown place"
 
     @property
     def on_device_heap(self) -> bool:
@@ -123,17 +125,35 @@ def _only(values: Iterable[Value | None]) -> Value | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def counted_runs(sizes: dict[int, int], tools: dict[int, str], counts: dict[int, int]) -> list[int]:
+class Family(NamedTuple):
+    tool: str
+    root: int  # the run that this one was forked from, in the end; or itself
+
+
+def families(runs: pd.DataFrame) -> dict[int, Family]:
+    parents = dict(zip(runs["run_id"].tolist(), map(known, runs["forked_from"].tolist())))
+    found = {}
+    for run, tool in zip(parents, runs["tool"].tolist()):
+        root, seen = run, {run}
+        while (parent := parents.get(root)) is not None and parent not in seen:
+            seen.add(root := parent)
+        found[run] = Family(tool, root)
+    return found
+
+
+def counted_runs(sizes: dict[int, int], kin: dict[int, Family], counts: dict[int, int]) -> list[int]:
     """The runs whose bytes stand for a cause: the longest if there are counts, else all those of one tool.
 
-    Two tools see the same memory, so their bytes are not added.
+    Two tools see the same memory, and a forked child reports its parent's, so neither is added.
     """
     if counted := [run for run in sizes if run in counts]:
         return [max(counted, key=lambda run: (counts[run], sizes[run]))]
+    largest = {kin[run]: run for run in sorted(sizes, key=sizes.__getitem__)}
     totals: Counter[str] = Counter()
-    for run, size in sizes.items():
-        totals[tools[run]] += size
-    return [run for run in sizes if tools[run] == totals.most_common(1)[0][0]]
+    for family, run in largest.items():
+        totals[family.tool] += sizes[run]
+    tool = max(totals, key=totals.__getitem__, default=None)
+    return [run for family, run in largest.items() if family.tool == tool]
 
 
 def cells_of(findings: pd.DataFrame) -> list[Cell]:
@@ -207,4 +227,6 @@ def _key(cell: Cell, ending_inside: set[str | None]) -> tuple[Any, ...]:
     if cell.cut and cell.caller != "third-party" and (not cell.api or cell.library in (*ending_inside, "CUDA driver")):
         # Such a stack may be start-up or anything else, so what is lost stays apart from the rest.
         return "cut", cell.memory, cell.library, cell.kind in LOST
-    return "memory", cell.memory, call, *cell.place, cell.caller
+    key = "memory", cell.memory, call, *cell.place, cell.caller
+    # A stripped program has no sites to tell its leaks from its globals.
+    return key if call or any(cell.place) else (*key, cell.kind in LOST)

@@ -15,7 +15,7 @@ from leakkit._analysis.tables import TEXT, from_rows, rows_of
 from leakkit._analysis.triage import COLUMNS, NAMING, triage
 from leakkit._analysis.verdict import ALARMS, VERDICTS
 from leakkit._logs import Logs
-from leakkit._names import bare, base_name
+from leakkit._names import bare, base_name, site
 from leakkit._reading.records import LEAK_KINDS
 
 Row = dict[str, Any]
@@ -126,8 +126,16 @@ def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> R
         row |= {"change": None, "note": why} | ({} if new else {"bytes_after": None, "count_after": None})
     elif old and row["change"] == "fixed":
         row["verdict"] = old["verdict"]
+    if old and new and not row["note"] and old["site_line"] != new["site_line"]:
+        row["note"] = (
+            f"Taken to be the cause that was at {site(old['site_function'], old['site_file'], old['site_line'])}."
+        )
     row["label"] = "; ".join(dict.fromkeys(side["label"] for side in (old, new) if side and side["label"])) or None
     return row
+
+
+def _is_fault(row: Row) -> bool:
+    return row["verdict"] in ("leak", "error")
 
 
 def _change(old: Row, new: Row, row: Row) -> str:
@@ -143,6 +151,11 @@ def _change(old: Row, new: Row, row: Row) -> str:
         row["note"] = f"Compared at {max(shared):,} iterations." if shared else "Compared by growth per iteration."
     # A small leak may sit on megabytes of set-up, so for an alarm a few blocks count too.
     alarm = old["verdict"] in ALARMS or new["verdict"] in ALARMS
+    # The same bytes that were harmless before may be lost now, or the other way round.
+    if _is_fault(new) and not _is_fault(old) and (old["verdict"] != "suspect" or new["kind"] != old["kind"]):
+        return "grown" if now > was else "new"
+    if _is_fault(old) and new["verdict"] not in ALARMS and old["kind"] != new["kind"]:
+        return "fixed"
     if was == now or (abs(now - was) <= _JITTER * was and not (alarm and blocks >= 3)):
         return "unchanged"
     if now > was:

@@ -20,7 +20,13 @@ _PLACE = re.compile(  # what differs from one report of a cause to the next
     r"^(?:Error|ERROR|Warning|WARN(?:ING)?|INFO): ?|(?: at host access to| on address| on| at(?: __shared__)?) 0x\w+"
     r"|\(0x[^)]*\)| in block \([^)]*\) ?:"
 )
-_ROLES = {"allocated": "allocated", "freed": "freed", "origin": "created", "conflict": "The other access is"}
+_SAMPLE = 8  # findings of a cause whose other stacks are looked at
+_ROLES = {
+    "allocated": "It was allocated",
+    "freed": "It was freed",
+    "origin": "It was created",
+    "conflict": "The other access is",
+}
 
 
 def attach_consequences(causes: list[Cause]) -> tuple[list[Cause], set[int]]:
@@ -77,7 +83,9 @@ class FaultJudge:
             if rule.verdict == "artifact":
                 owner = "third-party" if rule.libraries else "vendor"
             return Verdict(rule.verdict, owner, rule.name, f"{reason} {rule.reason}", rule.advice or "Nothing to do.")
-        reason = " ".join(filter(None, [reason, _detail(cell), *_related(stacks), _consequences(cause)]))
+        ids = [each for cell in cause.cells for each in cell.ids[:_SAMPLE]][:_SAMPLE]
+        sample = [stack for each in ids for stack in self.stacks.of(each)[1:]]
+        reason = " ".join(filter(None, [reason, _detail(cell), *_related(sample), _consequences(cause)]))
         title = " ".join(filter(None, [name, f"in {call}" if (call := cause.api or cause.library) else "", cause.at]))
         return Verdict(
             "suspect" if cell.kind == "unused-memory" else "error",
@@ -136,15 +144,11 @@ def _detail(cell: Cell) -> str | None:
 
 
 def _related(stacks: list[tuple[str, list[Frame]]]) -> list[str]:
-    places: dict[str, str] = {}
-    for role, frames in stacks[1:]:
-        frame = next((frame for frame in frames if frame.origin == "user" and frame.file), None)
-        if frame and role in _ROLES:
-            places.setdefault(role, f"{_ROLES[role]} at {site(*frame[:3])}")
-    conflict = places.pop("conflict", None)
-    return [f"{conflict}."] * bool(conflict) + [
-        f"It was {listed(list(places.values())[::-1])}." for _ in range(bool(places))
-    ]
+    sites: dict[str, dict[str, None]] = {role: {} for role in _ROLES}
+    for role, frames in stacks:
+        if role in sites and (frame := next((each for each in frames if each.origin == "user" and each.file), None)):
+            sites[role][site(*frame[:3])] = None
+    return [f"{_ROLES[role]} at {listed(list(found)[:3], 'or')}." for role, found in sites.items() if found]
 
 
 def _consequences(cause: Cause) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakkit._analysis.causes import Cause, Cell, counted_runs
+from leakkit._analysis.causes import Cause, Cell, counted_runs, families
 from leakkit._errors import LeakkitError
 from leakkit._logs import Logs
 from leakkit._names import base_name, known, listed, plural
@@ -60,6 +60,7 @@ class Runs:
     def __init__(self, logs: Logs, iterations: Iterations) -> None:
         ids = logs.runs["run_id"].tolist()
         self.tools: dict[int, str] = dict(zip(ids, logs.runs["tool"].tolist()))
+        self._families = families(logs.runs)
         self.sources: dict[int, str] = dict(zip(ids, logs.runs["source"].tolist()))
         self.commands: dict[int, str | None] = dict(zip(ids, map(known, logs.runs["command"].tolist())))
         self.notices: dict[int, set[str]] = {run: set() for run in ids}
@@ -116,7 +117,7 @@ class Runs:
             sizes[cell.run] += cell.bytes if cause.is_memory else cell.times
         growth = self.growth(cause) if self.series and cause.is_memory else None
         counts = {run: self.counts[run] for run in growth.series.runs} if growth else self.counts
-        chosen = set(counted_runs(sizes, self.tools, counts))
+        chosen = set(counted_runs(sizes, self._families, counts))
         return [cell for cell in cause.cells if cell.run in chosen]
 
     def pairing(self) -> list[tuple[int, str]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from leakkit._analysis.attribution import RUNTIME
 from leakkit._analysis.causes import LOST, Cause, Cell
 from leakkit._analysis.growth import Growth, Runs
+from leakkit._analysis.origins import UNLOADED
 from leakkit._analysis.ownership import Owners, Ownership
 from leakkit._analysis.verdict import Verdict
 from leakkit._knowledge import Knowledge, Noise
@@ -38,15 +39,7 @@ class MemoryJudge:
         amount += f" in {plural(sum(cell.blocks for cell in cells), 'block')}"
         if (processes := len({cell.run for cell in cells})) > 1:
             amount += f", over {processes:,} runs,"
-        title = " ".join(filter(None, [cause.api or cause.library, cause.at])) or "Memory from an unknown place"
-        if cause.key[0] == "cut":
-            title = f"{cause.library or 'Memory'}, stack cut short"
-        elif not cause.api and not cause.library and any(cause.site):
-            title = f"Allocation {cause.at}"
-        elif cause.on_device_heap:
-            title = "malloc in a kernel"
-        elif cause.library and not cause.api and not cause.first.caller:
-            title = f"{cause.library}'s own thread" if own.owner == "vendor" else cause.library
+        title = _title(cause)
         if rule and not self.overrides(cause, growth):
             return self._noise(cause, rule, growth, amount)
         verdict, reason, advice = self._decide(cause, growth, own, amount)
@@ -207,6 +200,15 @@ class MemoryJudge:
         tool = self.runs.tools[run].replace("cuda-memcheck", "compute-sanitizer")
         record = f"leakkit record --tool {tool} --iterations {','.join(map(str, counts))}"
         return f"To find out, run: {record} -- {command}{meaning or ' '}."
+
+
+def _title(cause: Cause) -> str:
+    if cause.key[0] == "cut":
+        return f"{cause.library or 'Memory'}, stack cut short"
+    if not (cause.api or cause.library):
+        return f"Allocation {cause.where}"
+    own_thread = not (cause.api or cause.first.caller or cause.first.cut) and cause.library != UNLOADED
+    return f"{cause.library}'s own thread" if own_thread else f"{cause.api or cause.library} {cause.at}".strip()
 
 
 def _counts(growth: Growth) -> str:

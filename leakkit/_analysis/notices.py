@@ -23,6 +23,7 @@ _WHOLE_LOG = {
     "cuda-memcheck": "with --log-file run.%p.log",
     "asan": "with ASAN_OPTIONS=log_path=run",
 }
+_EXEC = " If it ran another program, as scripts do, add --trace-children=yes or --child-silent-after-fork=yes."
 _PRINT_LIMIT = 100  # compute-sanitizer's default
 
 
@@ -31,11 +32,13 @@ def check(run: Run, cut_stacks: int) -> dict[str, str]:
     found = {code: message for code, message in run.said.items() if code != "reachable-hidden"}
     if "tool-failed" in found:
         found["tool-failed"] += " What follows may be only a part: mend that first, then record again."
-    if not run.ended:
+    tail = run.tool == "valgrind" and not (run.banner or run.records or set(run.totals) - {"errors", "contexts"})
+    if not run.ended or tail:
+        hint = _EXEC if run.tool == "valgrind" and run.banner and not run.totals else ""
         found.setdefault(
             "truncated",
             "The log has no closing summary: it is an excerpt, or the run was cut off, so findings may be missing. "
-            f"Let the program end, and record {_WHOLE_LOG[run.tool]}.",
+            f"Let the program end, and record {_WHOLE_LOG[run.tool]}.{hint}",
         )
     checks = _valgrind if run.tool == "valgrind" else _asan if run.tool == "asan" else _sanitizer
     for code, message in checks(run):

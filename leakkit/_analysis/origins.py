@@ -9,6 +9,7 @@ from leakkit._reading.records import Place
 USER = Library("your code", "user")  # because the user said so
 UNCLAIMED = Library("your code", "user")  # because no library claims it
 NOBODY = Library("unknown", "unknown")
+UNLOADED = "unloaded code"
 _INSTALLED = "installed package"
 
 

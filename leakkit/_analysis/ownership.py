@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from leakkit._analysis.causes import Cause
 from leakkit._analysis.notices import MORE_FRAMES
+from leakkit._analysis.origins import UNLOADED
 from leakkit._knowledge import Knowledge, Pair
 
 
@@ -40,11 +41,15 @@ class Owners:
         if origin == "vendor":
             pair = self.knowledge.acquired_by(cause.api) if cell.caller != "vendor" else None
             return self._acquired(cause, pair, more) if pair else self._used(cause) or self._unpaired(cause, more)
+        if cause.library == UNLOADED:
+            advice = "To see whose it is, run Valgrind with --keep-debuginfo=yes, or leave out the dlclose."
+            return Ownership("unknown", advice, "Its library was unloaded before the report, and may be your own.")
         if origin == "third-party":
+            library = self.knowledge.library(cause.library)
             advice = (
                 f"Check whether this call into {cause.library} hands you something to free; if not, report it there."
             )
-            return Ownership("unknown" if cause.library == "installed package" else "third-party", advice)
+            return Ownership("unknown" if library and library.hands_out and cell.caller else "third-party", advice)
         if cause.on_device_heap:
             return Ownership(
                 "unknown",
@@ -56,7 +61,10 @@ class Owners:
         if cell.kind == "leaked":
             return Ownership("user", "Free each allocation before the program ends.")
         line = "" if cause.site[2] else " Build with -g to see the line."
-        return Ownership("user", f"Free what is allocated here on every path, or give it an owner that does.{line}")
+        cycle = " A cycle of shared_ptr is lost in this way too." * any(each.indirect_bytes for each in cause.cells)
+        return Ownership(
+            "user", f"Free what is allocated here on every path, or give it an owner that does.{cycle}{line}"
+        )
 
     def origin(self, cause: Cause) -> str | None:
         names = {cell.library for cell in cause.cells}

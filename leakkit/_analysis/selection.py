@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakkit._analysis.causes import counted_runs
+from leakkit._analysis.causes import counted_runs, families
 from leakkit._errors import LeakkitError
 from leakkit._logs import Logs
 
@@ -69,7 +69,7 @@ def _in_any_frame(findings: pd.DataFrame, frames: pd.DataFrame, columns: list[st
 
 def sized(findings: pd.DataFrame, causes: pd.DataFrame, runs: pd.DataFrame) -> pd.DataFrame:
     """The findings whose sizes stand for their cause: for a cause with counts, those of its longest run here."""
-    tools, sources = (dict(zip(runs["run_id"], runs[name])) for name in ("tool", "source"))
+    kin, sources = families(runs), dict(zip(runs["run_id"], runs["source"]))
     counts = {
         cause: {source: n for n, _, source in points} for cause, points in zip(causes["cause_id"], causes["growth"])
     }
@@ -81,7 +81,7 @@ def sized(findings: pd.DataFrame, causes: pd.DataFrame, runs: pd.DataFrame) -> p
     chosen = set()
     for cause, each in sizes.items():
         known_counts = {run: counts[cause][sources[run]] for run in each if sources[run] in counts[cause]}
-        chosen |= {(cause, run) for run in counted_runs(each, tools, known_counts)}
+        chosen |= {(cause, run) for run in counted_runs(each, kin, known_counts)}
     return findings[np.array([key in chosen for key in totals.index], dtype=bool)[groups.ngroup().to_numpy()]]
 
 

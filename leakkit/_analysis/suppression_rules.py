@@ -106,21 +106,24 @@ def candidates(frames: Sequence[Frame], noise: Noise | None, is_leak: bool, tool
         whole = [each for each in library if by_loader and not str(each.library).startswith("libcuda")]
         yield from (Rule((each,)) for each in [*([] if by_loader else marker), *call, *whole, *callers[:1]])
         return
-    if by_loader:
-        base = (
-            library or [each for each in _named(frames[1:site]) if str(each.function).startswith("_dl_")][:1]
-        ) + marker
-        base = list(dict.fromkeys(base)) if library or not callers or len(base) > 1 else []
+    depth = None
+    if foreign and foreign[0].origin == "third-party" and not marker:
+        # A framework calls the user's code back, so its frame counts only where nothing of the user's can be inside.
+        base, depth = (_named(foreign[:1]) or _libraries(foreign[:1])), frames.index(foreign[0])
+    elif by_loader:
+        inner = library or [each for each in _named(frames[1:site]) if str(each.function).startswith("_dl_")][:1]
+        outside = bool(library) and frames.index(foreign[0]) > frames.index(markers[-1])
+        base = marker + inner if outside else inner + marker if inner or not callers else []
     elif not is_leak:
         base = library + call
     elif marker and noise and noise.internal:  # the user may make that call too
-        base = list(dict.fromkeys(marker + call))
+        base = marker + call
     else:
         threads = _named([frame for frame in frames if frame.function == "start_thread" and not callers])
         base = marker or call or (library + (threads or callers[:1]) if library and (threads or callers) else [])
     for count in range(min(len(callers), _MOST_CALLERS) + 1):
         if base:
-            yield Rule(tuple(dict.fromkeys(base + callers[:count])))
+            yield Rule(tuple(dict.fromkeys(base + callers[:count])), depth)
         elif count and callers[0].function == frames[site].function:
             yield Rule(tuple(callers[:count]), site)
     if site < len(frames) and (file := frames[site].file) and (line := frames[site].line):

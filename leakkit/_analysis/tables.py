@@ -1,7 +1,7 @@
 """The store's integer columns -> the four tables."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from leakkit._analysis import notices
 from leakkit._analysis.attribution import Attribution, Attributor, fitting_rule
 from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge
-from leakkit._names import api_name, bare, known
+from leakkit._names import api_name, bare, folder_of, known
 from leakkit._reading.records import MISSING, Codes, Run
 from leakkit._reading.store import NUMBERS, STRINGS, Store
 
@@ -70,15 +70,29 @@ def _runs(runs: list[Run], found: list[dict[str, str]]) -> pd.DataFrame:
         "tool_version": text(run.version or run.recorded.get("tool_version") for run in runs),
         "command": text(run.command or run.recorded.get("command") for run in runs),
         "pid": integers(run.pid for run in runs),
+        "forked_from": integers(_parents(runs)),
         "rank": text(run.rank for run in runs),
         "complete": np.array(list(map(notices.is_complete, runs, found)), dtype=bool),
         "has_banner": np.array([run.banner for run in runs], dtype=bool),
         "iterations": integers(recorded("iterations")),
-        **{name: integers(run.totals.get(name) for run in runs) for name in ("errors", "contexts")},
+        **{name: integers(run.totals.get(name) for run in runs) for name in ("errors", "contexts", "allocations")},
         **{f"{name}_bytes": integers(run.totals.get(name) for run in runs) for name in ("in_use_at_exit", *_TOTALS)},
         **{name: text(recorded(name)) for name in ("label", "tool_command", "gpu", "driver", "cuda", "system")},
     }
     return pd.DataFrame(columns, copy=False)
+
+
+def _parents(runs: list[Run]) -> Iterator[int | None]:
+    """A forked child names its parent when it has a file of its own. In its parent's file it has no banner."""
+    by_pid = {(folder_of(run.source), run.pid): run for run in runs if run.pid}
+    latest: dict[tuple[str, str | None], Run] = {}
+    for run in runs:
+        parent = run.forked_from or by_pid.get((folder_of(run.source), run.parent_pid or 0))
+        if run.tool == "valgrind" and run.banner:
+            latest[run.source, run.rank] = run
+        elif run.tool == "valgrind" and run.ended:
+            parent = latest.get((run.source, run.rank))
+        yield parent.index if parent else None
 
 
 def _findings(store: Store, attributions: list[Attribution]) -> tuple[pd.DataFrame, Integers]:

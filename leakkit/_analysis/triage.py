@@ -79,6 +79,8 @@ def require_logs(logs: object, function: str) -> None:
 
 def choose(table: pd.DataFrame, causes: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
     """The rows that the user picked, given as rows or as cause ids."""
+    if isinstance(causes, pd.Series) and "cause_id" in causes.index:  # one row
+        causes = causes.to_frame().T
     if isinstance(causes, pd.DataFrame):
         require(causes, ["cause_id"], "causes=", "leakkit.triage")
     ids = as_tuple(causes["cause_id"] if isinstance(causes, pd.DataFrame) else causes)
@@ -187,6 +189,8 @@ def _unlisted(logs: Logs, runs: Runs, judged: list[tuple[Cause, Verdict]]) -> It
             ),
             **{"cause_id": Cause(("unlisted",), []).id, "tool": tool, "label": known(run["label"])},
             **{"findings": 0, "consequences": 0, "finding_ids": [], "growth": []},
+            **({"bytes": lost, "memory": "host" if tool in ("valgrind", "asan") else "device"} if lost > 0 else {}),
+            **({"count": errors} if lost <= 0 < errors else {}),
         }
         return
 

@@ -61,6 +61,7 @@ class Library:
     sources: Patterns = ()
     encloses: bool = False
     glue: bool = False
+    hands_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,11 @@ class Knowledge:
         """The pairs whose handle this call works on."""
         return [pair for pair in self.pairs if matches(pair.uses, api)]
 
-    def origin(self, library: str | None) -> str | None:
-        return next((each.origin for each in self.libraries if each.name == library), None)
+    def library(self, name: str | None) -> Library | None:
+        return next((each for each in self.libraries if each.name == name), None)
+
+    def origin(self, name: str | None) -> str | None:
+        return library.origin if (library := self.library(name)) else None
 
     def fault(self, kind: str) -> Fault:
         return next(each for each in self.faults if each.kind == kind)

@@ -170,6 +170,8 @@ def _triage(args: argparse.Namespace) -> int:
         )
         failing = answer.causes.loc[[is_regression(row) for row in rows_of(answer.causes)]]
         fixed = (changes["change"].eq("fixed") & changes["verdict"].isin(["leak", "error"])).sum()
+        for row in rows_of(changes[changes["note"].notna() & changes["verdict"].isin(["leak", "error"])]):
+            print(plain(f"leakkit: {row['title']}: {row['note']}"), file=sys.stderr)
         print(f"leakkit: against the baseline, {len(failing)} new or grown, {fixed} fixed.", file=sys.stderr)
     if args.format == "csv":  # the one format with no place for them
         _warn(answer.logs)

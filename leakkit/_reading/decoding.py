@@ -12,7 +12,7 @@ from leakkit._reading.sources import DAMAGE, Stream
 _CHUNK = 1 << 19
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 _TYPOGRAPHY = {"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " ", "…": "...", "\ufeff": "", "\u200b": ""}
-_CLOSING_MARKUP = re.compile(r"(?:\[/[A-Za-z]{1,8}\]|</(?:pre|code|p|b|span|div)>|<br ?/?>|`{1,5}| ){1,12}$")
+_CLOSING_MARKUP = re.compile(r"(?:\[/[A-Za-z]{1,8}\]|</(?:pre|code|p|b|span|div)>|<br ?/?>|[` ]){1,20}+$")
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|apos|#x?\w{2,4});")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from leakkit._names import base_name
+from leakkit._names import base_name, folder_of
 from leakkit._reading import manifest
 from leakkit._reading.formats import read_log
 from leakkit._reading.sources import Item, Stream, visit
@@ -31,10 +31,6 @@ class Contents:
         self.manifests |= other.manifests
         self.failures |= other.failures
         self.origins |= other.origins
-
-
-def folder_of(name: str) -> str:
-    return name[: len(name) - len(base_name(name))]
 
 
 def read_item(

@@ -1,6 +1,7 @@
 """The file in which `record` says how a folder of logs was made."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ def files(manifest: dict[str, Any]) -> list[str]:
 
 
 def failure(entry: dict[str, Any], found_fault: bool) -> str | None:
-    """What went wrong with a run. A sanitizer build exits with an error when it reports, and that is no failure."""
+    """What went wrong with a run. A tool may exit with an error because it reported a fault, which is no failure."""
     if entry["timed_out"]:
         return "The program was stopped at the time limit."
     if entry["exit_code"] is None:
@@ -54,18 +55,22 @@ def failure(entry: dict[str, Any], found_fault: bool) -> str | None:
     return None
 
 
+def exits_on_faults(tool: str, entry: dict[str, Any]) -> bool:
+    return tool == "asan" or bool(re.search(rf"--error-exitcode[= ]{entry['exit_code']}\b", entry["tool_command"]))
+
+
 def silence(manifest: dict[str, Any], entry: dict[str, Any]) -> str | None:
     if entry["logs"]:
         return None
     if manifest.get("tool") == "asan":
-        return "No leak check ran. Build and link the program with -fsanitize=address."
+        return "No leak check ran. Is the program built and linked with -fsanitize=address, and does it exit normally?"
     return "No log was written."
 
 
 def annotate(run: Run, manifest: dict[str, Any], entry: dict[str, Any]) -> None:
     run.recorded |= {key: str(manifest[key]) for key in _SHARED if manifest.get(key)}
     run.recorded |= {key: entry[key] for key in ("iterations", "command", "tool_command")}
-    if message := failure(entry, run.tool == "asan" and run.records > 0):
+    if message := failure(entry, run.records > 0 and exits_on_faults(run.tool, entry)):
         run.said.setdefault("tool-failed", message)
     elif run.tool == "asan" and run.leak_check and not run.records:
         # LeakSanitizer began its check, reported nothing, and let the program exit normally.

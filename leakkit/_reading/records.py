@@ -53,6 +53,8 @@ class Run:
     tool: str
     index: int = -1
     pid: int | None = None
+    parent_pid: int | None = None
+    forked_from: Run | None = None
     rank: str | None = None
     version: str | None = None
     command: str | None = None
@@ -63,7 +65,7 @@ class Run:
     totals: dict[str, int] = field(default_factory=dict)  # the tool's own
     listed: Counter[str] = field(default_factory=Counter)  # leaked bytes in the records, by kind
     records: int = 0
-    faults: int = 0  # records that are not leaks
+    faults: int = 0  # records that are not leaks, and that every version of the tool counts as errors
     said: dict[str, str] = field(default_factory=dict)  # notice code -> what the log itself says
     recorded: dict[str, Any] = field(default_factory=dict)  # from the manifest that `record` writes
 

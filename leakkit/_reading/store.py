@@ -77,7 +77,7 @@ class Store:
         self.text.add(record.parts)
         run.records += 1
         if record.bytes == MISSING:
-            run.faults += 1
+            run.faults += record.kind != "unclosed-fd"
         else:
             run.listed[record.kind] += record.bytes
         return row

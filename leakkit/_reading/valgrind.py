@@ -13,6 +13,7 @@ from leakkit._reading.valgrind_records import (
     SIZE,
     Ledger,
     Position,
+    died_at,
     error_record,
     killed,
     loss_record,
@@ -23,7 +24,7 @@ FAILURE = (
     r"[Vv]algrind: {1,3}(?:the 'impossible'|Fatal error|Unrecognised instruction|Unknown option|Bad option"
     r"|failed to start|debuginfo reader|I can't recover|[^\n]{1,300}?(?:command not found|No such file or directory"
     r"|Permission denied|cannot execute|Assertion ))|Valgrind's memory management: out of memory"
-    r"|FATAL: (?:in suppressions file|can't open suppressions)"
+    r"|FATAL: (?:in suppressions file|can't open suppressions)|error while loading shared libraries: "
 )
 # Where a line that has lost its ==PID== begins.
 OPENINGS = [
@@ -41,6 +42,8 @@ _CONTEXT = re.compile(rf"({NUMBER}) errors (\(suppressed by .*\) )?in context \d
 _THREAD = re.compile(r"Thread (\d+)(?: .*)?:$")
 _SIGNAL = re.compile(r"Process terminating with default action of (signal \d+(?: \(\w+\))?)")
 _VERSION = re.compile(r"Using [Vv]algrind-(\d[\d.]*\d)")
+_USAGE = re.compile(rf"total heap usage: ({NUMBER}) allocs")
+_PARENT = re.compile(r"Parent PID: (\d{1,10})")
 _FAILURE = re.compile(FAILURE)
 _SOURCE = re.compile(r"(.+):(\d{1,9})")
 _COUNT = r"([0-9][0-9,]{0,17}+)"
@@ -48,8 +51,8 @@ _PLAIN_LOSS = re.compile(
     rf"({_COUNT} (?:\({_COUNT} direct, {_COUNT} indirect\) )?bytes in {_COUNT} blocks are "
     rf"((?:definitely|indirectly|possibly) lost|still reachable) in loss record {_COUNT} of {_COUNT})"
 )
-_WHOLE_STACKS = 10_000
-_REMARKS = ("HEAP SUMMARY", "Warning:", "WARNING:", "Copyright", "Parent PID", "FILE DESCRIPTORS")
+_WHOLE_STACKS, _LONGEST = 10_000, 50_000  # kept at a time; characters of a record that is taken whole
+_REMARKS = ("HEAP SUMMARY", "Warning:", "WARNING:", "Copyright", "FILE DESCRIPTORS")
 
 
 def parse_frame(text: str) -> Place:
@@ -81,7 +84,7 @@ class ValgrindReader(Reader):
         self._thread: str | None = None
         self._rows: dict[object, list[int]] = {}  # errors, to be known again when -s or -v repeats them
         self._repeat: int | None = None  # the count of the repeated error that comes next; 0 drops it
-        self._counted = False
+        self._counted = self._dying = False
 
     @property
     def ledger(self) -> Ledger:
@@ -93,6 +96,7 @@ class ValgrindReader(Reader):
         text = body.lstrip()
         if not text:
             self.end_record()
+            self._dying = False
         elif text.startswith(("by ", "at ")):
             return self._frame(body, text, line)
         elif text[0].isdigit() and (loss := loss_record(text, line, body)):
@@ -118,7 +122,7 @@ class ValgrindReader(Reader):
             return position, line
         known, skip, inner, blank = self.store.whole_stacks.get, len(lead), f"\n{lead}", f"\n{lead}\n"
         headlines, stacks = [], []
-        while text.startswith(lead, position) and (end := text.find(blank, position)) > 0:
+        while text.startswith(lead, position) and (end := text.find(blank, position, position + _LONGEST)) > 0:
             headline = _PLAIN_LOSS.match(text, position + skip)
             frames = text[headline.end() : end].replace(inner, "\0") if headline else ""
             if not (headline and (stack := known(frames) or self._whole_stack(frames))):
@@ -134,8 +138,8 @@ class ValgrindReader(Reader):
         if nothing or "\n" in frames or "\r" in frames or frames.rfind("\0   at ") or len(bodies) > limits.STACK_DEPTH:
             return None
         codes: list[Any] = list(map(store.frames.get, bodies))
-        while None in codes:
-            body = bodies[index := codes.index(None)]
+        for index in [index for index, code in enumerate(codes) if code is None] if None in codes else ():
+            body = bodies[index]
             if not body.startswith(("   at 0x", "   by 0x")) or body != strip_markup(body):
                 return None
             codes[index] = self._code(body, body.lstrip())
@@ -153,10 +157,12 @@ class ValgrindReader(Reader):
     def _frame(self, body: str, text: str, line: int) -> int | None:
         if text[0] == "a" and self.stack:  # a stack whose headline was trimmed away
             self.end_record()
+        if self._dying:
+            self._dying = not died_at(self.run, parse_frame(text.partition(": ")[2]))
         code = self._code(body, text)
         self.stack.append(code)
         self.last_line = line
-        return code if text[0] == "b" else None
+        return code if text[0] == "b" and not self._dying else None
 
     def _code(self, body: str, text: str) -> int:
         store = self.store
@@ -195,6 +201,11 @@ class ValgrindReader(Reader):
             self.run.command = text[9:]
         elif signal := _SIGNAL.match(text):
             killed(self.run, signal[1])
+            self._dying, self.known = True, {}
+        elif usage := _USAGE.match(text):
+            self.run.totals["allocations"] = number(usage[1])
+        elif parent := _PARENT.match(text):
+            self.run.parent_pid = int(parent[1])
         elif text.startswith(("Rerun with --leak-check=full", "For a detailed leak analysis")):
             self.run.leak_check = False
         elif text.startswith("More than") and "not reporting" in text:
@@ -202,7 +213,7 @@ class ValgrindReader(Reader):
         elif text.startswith("Exit program on first error"):
             self.run.said["truncated"] = "Valgrind stopped at the first error. Run with --exit-on-first-error=no."
         elif _FAILURE.match(text):
-            self.run.said.setdefault("tool-failed", f'Valgrind failed: "{text[:300]}".')
+            self.run.said.setdefault("tool-failed", f'The run failed: "{text[:300]}".')
         else:
             return False
         return True

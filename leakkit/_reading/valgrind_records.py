@@ -3,7 +3,8 @@
 import re
 from itertools import accumulate
 
-from leakkit._reading.records import MISSING, NUMBER, Record, Run, WholeStack, number
+from leakkit._names import site
+from leakkit._reading.records import MISSING, NUMBER, Place, Record, Run, WholeStack, number
 from leakkit._reading.store import Store
 
 _DELTA = rf"(?: \([+-]{NUMBER}\))?+"
@@ -49,6 +50,7 @@ _ROLES = (
     ("Previously closed", "freed"),
     ("Originally opened", "allocated"),
 )
+_RAISING = ("pthread_kill.c", "raise.c", "abort.c", "assert.c", "libc_fatal.c", "syscall-template.S")
 _SIGNAL = "The program was killed by {}, so its own clean-up did not run."
 
 Position = tuple[str | None, str | None]  # "loss record I of M"
@@ -83,6 +85,16 @@ def read_aux(record: Record, text: str) -> str:
 
 def killed(run: Run, signal: str) -> None:
     run.said.setdefault("tool-failed", _SIGNAL.format(signal))
+
+
+def died_at(run: Run, place: Place) -> bool:
+    """Name this frame of a fatal signal's stack in the notice, unless it only raises the signal."""
+    said = run.said["tool-failed"]
+    named = site(place.function, place.file, place.line)
+    if named and (place.file or "").rpartition("/")[2] not in _RAISING and not (place.module and ".so" in place.module):
+        run.said["tool-failed"] = f"{said} It was {'at' if place.file else 'in'} {named}."
+        return True
+    return False
 
 
 class Ledger:

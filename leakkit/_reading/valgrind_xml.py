@@ -6,11 +6,11 @@ import re
 from leakkit._errors import LeakkitError
 from leakkit._reading.records import NUMBER, Place, Record, Run, number
 from leakkit._reading.store import Store
-from leakkit._reading.valgrind_records import Ledger, error_record, killed, loss_record, read_aux
+from leakkit._reading.valgrind_records import Ledger, died_at, error_record, killed, loss_record, read_aux
 from leakkit._reading.xml_elements import field, frames, integer, value
 
 _EVENT = re.compile(
-    r"<(/?valgrindoutput|protocoltool|preamble|pid|args|fatal_signal|heap_summary|leak_summary|errorcounts"
+    r"<(/?valgrindoutput|protocoltool|preamble|pid|ppid|args|fatal_signal|heap_summary|leak_summary|errorcounts"
     r"|error_summary|all_heap_blocks_freed)>"
 )
 _NUMBER = re.compile(NUMBER)
@@ -47,6 +47,7 @@ class ValgrindXml:
             if parent := self._closed:
                 # A fork wrote into the same file, and nothing says which of the two ends is whose.
                 run.version, run.command, run.banner, parent.pid = parent.version, parent.command, True, None
+                run.forked_from = parent
                 run.said.update({code: said for code, said in parent.said.items() if code == "reachable-hidden"})
             self._ledger = Ledger(self.store, run)
         return self._ledger
@@ -101,12 +102,15 @@ class ValgrindXml:
             run.version = version[1]
         elif tag == "pid":
             run.pid = _count(text)
+        elif tag == "ppid":
+            run.parent_pid = _count(text)
         elif tag == "args":
             run.command = html.unescape(" ".join(_ARGUMENT.findall(field(text, "argv") or ""))) or None
             if not _SHOWS_REACHABLE.search(field(text, "vargv") or ""):
                 run.said["reachable-hidden"] = "Reachable blocks are not listed."
         elif tag == "fatal_signal":
             killed(run, f"signal {value(text, 'signo')} ({value(text, 'signame')})")
+            any(died_at(run, _place(frame)) for frame in text.split("<frame>")[1:])
         elif tag == "all_heap_blocks_freed" and text == "true":
             self.ledger.all_freed()
         elif tag == "errorcounts":
@@ -116,6 +120,7 @@ class ValgrindXml:
                     self.store.set_count(row, count)
         else:
             totals = {"in_use_at_exit": field(text, "bytes") if tag == "heap_summary" else None}
+            totals |= {"allocations": field(text, "allocs")}
             totals |= {"errors": field(text, "errors"), "contexts": field(text, "error_contexts")}
             if tag == "leak_summary":
                 self.ledger.summary()

@@ -25,7 +25,13 @@ FLAGS = {
     "compute-sanitizer": ["--leak-check", "full", "--print-limit", "0"],
     # The driver maps memory into the shadow gap, and NVIDIA's libraries keep no frame pointers.
     # log_threads makes a check that finds nothing leave a trace, which tells it from no check at all.
-    "asan": ["protect_shadow_gap=0", "fast_unwind_on_malloc=0", "malloc_context_size=50", "log_threads=1"],
+    "asan": [
+        "detect_leaks=1",
+        "protect_shadow_gap=0",
+        "fast_unwind_on_malloc=0",
+        "malloc_context_size=50",
+        "log_threads=1",
+    ],
     "nvidia-smi": ["--query-gpu=timestamp,index,name,memory.used,memory.total", "--format=csv", "-lms", "100"],
     "stdout": [],
 }
@@ -61,7 +67,7 @@ class Job:
         elif self.tool == "asan":
             env = env | {
                 name: ":".join(filter(None, [env.get(name), *settings, f'log_path="{raw}"']))
-                for name, settings in (("ASAN_OPTIONS", flags[:3] + flags[4:]), ("LSAN_OPTIONS", flags[1:]))
+                for name, settings in (("ASAN_OPTIONS", flags), ("LSAN_OPTIONS", flags))
             }
         try:
             with (
@@ -71,9 +77,14 @@ class Job:
             ):
                 self._wait(words, env, trace if self.tool == "stdout" else output, output, entry)
         finally:
+            printed = self.folder / entry["output"]
+            # Linked with gcc's UBSan too, the sanitizer ignores log_path once UBSan has spoken.
+            if self.tool == "asan" and b"==Processing thread" in printed.read_bytes():
+                printed.rename(f"{raw}.0")
+                printed.touch()
             entry["logs"] = self._pack(stem)
-            if not (self.folder / entry["output"]).stat().st_size:
-                (self.folder / entry["output"]).unlink()
+            if not printed.stat().st_size:
+                printed.unlink()
 
     def _flags(self) -> list[str]:
         flags = FLAGS[self.tool]
@@ -132,7 +143,7 @@ class Job:
 
     def trouble(self, facts: dict[str, Any], entry: dict[str, Any]) -> str | None:
         reported = False
-        if self.tool == "asan" and entry["exit_code"]:
+        if entry["exit_code"] and manifest.exits_on_faults(self.tool, entry):
             with contextlib.suppress(LeakkitError):
                 reported = not load(*(self.folder / name for name in entry["logs"])).findings.empty
         message = manifest.failure(entry, reported) or manifest.silence(facts, entry)

@@ -52,3 +52,15 @@ def test_real_recordings(forget):
         ("cufftPlan1d", "fixed")
     ]
     assert set(leakkit.compare(leakkit.load(FORGET / "*.n[28].*"), forget)["change"]) == {"unchanged"}
+
+
+def test_the_same_bytes_are_new_once_they_are_lost_and_fixed_once_they_are_not():
+    held, lost = (valgrind(loss(100, 1, kind, MAIN)) for kind in (REACHABLE, LOST))
+    assert compare(held, lost)["change"].tolist() == ["new"]
+    assert compare(lost, held)["change"].tolist() == ["fixed"]
+
+
+def test_a_match_across_lines_is_shown():
+    assert rows(compare(valgrind(at(7, 100, 5)), valgrind(at(8, 40, 2))), "change", "note") == [
+        ("shrunk", "Taken to be the cause that was at a.c:7.")
+    ]

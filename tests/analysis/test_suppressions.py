@@ -82,3 +82,17 @@ def test_the_file_says_where_no_safe_rule_exists():
     text = valgrind(loss(8, 1, REACHABLE, DRIVER, DRIVER), loss(9, 1, LOST, call("cudaMemcpy"), MAIN))
     written = leakkit.suppressions(leakkit.loads(text))
     assert "No safe rule" in written and "{" not in written
+
+
+def test_a_rule_for_a_frameworks_memory_spares_the_code_that_it_calls_back(tmp_path, under_valgrind, rules):
+    need("gcc")
+    (tmp_path / "app.c").write_text(
+        "#include <stdlib.h>\nvoid* held;\nint main(int argc, char** argv) {\n#pragma omp parallel num_threads(2)\n"
+        "#pragma omp master\nif (argc > 1) held = malloc(77);\n}\n"
+    )
+    subprocess.run(["gcc", "-g", "-fopenmp", "app.c", "-o", "app"], cwd=tmp_path, check=True)
+    file = rules(under_valgrind(tmp_path / "app"))
+    logs = under_valgrind(tmp_path / "app", "keep", flags=[f"--suppressions={file}"])
+    assert rows(logs.findings, "bytes") == [(77,)] and "that was suppressed" in " ".join(
+        repr(leakkit.summary(logs)).split()
+    )

@@ -48,6 +48,8 @@ def judge(text, **settings):
         (loss(16, 1, LOST, DRIVER, "_dl_init (dl-init.c:1)"), ("one-time", "vendor")),
         (loss(16, 1, LOST, "setup (a.c:3)", "_dl_init (dl-init.c:1)"), ("leak", "user")),
         (loss(16, 1, LOST, DRIVER, "start_thread (pthread_create.c:1)"), ("leak", "vendor")),
+        (loss(16, 1, LOST, "???", "call_init (dl-init.c:1)", "dlopen (dlopen.c:1)", MAIN), ("leak", "unknown")),
+        (loss(16, 1, LOST, "PyBytes_FromString (in /usr/bin/python3)", MAIN), ("leak", "unknown")),
         (loss(16, 1, LOST, DRIVER, DRIVER), ("suspect", "unknown")),
         (loss(900, 900, LOST, DRIVER, DRIVER), ("leak", "unknown")),
         (loss(900, 90, LOST, call("cuModuleLoadData", "libcuda.so.1")), ("leak", "unknown")),
@@ -239,9 +241,14 @@ def test_a_larger_program():
     ("text", "sentence"),
     [
         (valgrind(), "No leak or error found."),
-        (valgrind(hidden=9), "Nothing lost and no error found; not checked: reachable blocks."),
-        (sanitizer(), "Nothing lost and no error found; not checked: host memory."),
+        (valgrind(hidden=9), "Nothing wrong found; not checked: reachable blocks."),
+        (sanitizer(), "Nothing wrong found; not checked: host memory."),
         ("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n", "No error found; not checked: leaks."),
+        (valgrind().splitlines(True)[-1], "These logs cannot tell: a log is cut off or an excerpt."),
+        (
+            valgrind().replace("./app\n", "./app\n./app: error while loading shared libraries: libcufft.so.12\n"),
+            "These logs cannot tell: a run failed.",
+        ),
         (valgrind()[:60], "These logs cannot tell: a log is cut off or an excerpt."),
         (
             valgrind(loss(1, 1, LOST, MAIN), loss(2000, 1, REACHABLE, INIT, MAIN)),

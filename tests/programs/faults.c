@@ -1,4 +1,6 @@
 // faults NAME [COUNT]. Each planted fault is on the line with its tag.
+#include <dirent.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +69,8 @@ int main(int argc, char** argv) {
     if (IS("search")) { scrub(); VALGRIND_DO_LEAK_CHECK; }
 #endif
   }
+  if (IS("clean")) free(malloc(1));
+  if (IS("library")) { glob_t found; glob("/*", 0, NULL, &found); opendir("/"); fopen("/dev/null", "r"); }
   if (IS("fork") && fork()) wait(NULL);
   if (IS("crash")) *(volatile int*)sink = 1;  // crash
   if (IS("hang")) pause();

@@ -63,3 +63,16 @@ def test_random_damage_never_crashes_and_loses_no_finding_in_triage(name):
             ids = sorted(each for ids in leakkit.triage(logs)["finding_ids"] for each in ids)
             assert ids == logs.findings["finding_id"].tolist()
             assert leakkit.suppressions(logs).startswith("#")
+
+
+@pytest.mark.parametrize("filler", ["`", "=", "1,", " (", " in ", "a::", "<where>", "\\\n"])
+def test_a_long_run_of_one_token_is_read_wherever_it_stands(filler):
+    """A pattern that backtracks would never finish these."""
+    run = filler * (200_000 // len(filler))
+    for text in (
+        f"==1== Invalid read of size 4\n==1==    at 0x1: {run})\n==1==  Address 0x1 is {run}\n",
+        f"========= Leaked 4 bytes {run}\n=========     Host Frame: {run} [0x1]\n",
+        f"{run}\nDirect leak of 1 byte(s) in 1 object(s) allocated from:\n    #0 0x1 in f {run}\n",
+        f"<record><kind>Api</kind>{run}</record>",
+    ):
+        assert leakkit.triage(leakkit.loads(text + "\n" * 2))["findings"].sum() <= 1

@@ -80,12 +80,14 @@ def test_a_fork_gives_two_runs(faults, under_valgrind, xml):
     logs = under_valgrind(faults, "lose,fork", xml=xml)
     assert rows(logs.findings, "run_id", "bytes") in ([(0, 100), (1, 100)], [(1, 100), (0, 100)])
     assert logs.runs["complete"].tolist() == [True, True]
+    assert rows(leakkit.triage(logs), "bytes", "findings") == [(100, 2)]  # the child only repeats its parent's
 
 
 @pytest.mark.parametrize("xml", [False, True])
 def test_a_crash_is_not_a_complete_run(faults, under_valgrind, xml):
     logs = under_valgrind(faults, "crash", xml=xml)
     assert rows(logs.findings, "kind", "site_line") == [("invalid-write", at("crash"))]
+    assert f"faults.c:{at('crash')}" in logs.notices["message"][0]
     assert "SIGSEGV" in logs.notices["message"][0] and not logs.runs["complete"][0]
 
 
@@ -93,10 +95,17 @@ def test_default_flags_hide_the_leak_and_the_answer_says_so(faults, under_valgri
     logs = under_valgrind(faults, "lose", full=False)
     assert codes(logs) == {"no-leak-check"} and "--leak-check=full" in logs.notices["message"][0]
     assert rows(leakkit.triage(logs), "verdict", "findings") == [("suspect", 0)]
+    assert leakkit.compare(logs, under_valgrind(faults, "lose", "9", full=False))["change"].tolist() == ["grown"]
+
+
+def test_the_c_librarys_own_functions_are_never_the_site(faults, under_valgrind):
+    logs = under_valgrind(faults, "library", flags=["--track-fds=yes"])
+    assert set(logs.findings["site_file"]) == {"faults.c"} and "totals-differ" not in codes(logs)
 
 
 def test_a_clean_run_is_clean(faults, under_valgrind):
-    assert repr(leakkit.summary(under_valgrind(faults, "nothing"))) == "No leak or error found."
+    assert repr(leakkit.summary(under_valgrind(faults, "clean"))) == "No leak or error found."
+    assert "saw no allocation" in repr(leakkit.summary(under_valgrind(faults, "nothing")))
 
 
 @pytest.mark.parametrize("xml", [False, True])
