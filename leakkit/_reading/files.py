@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import io
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +10,13 @@ from typing import Any
 import pandas as pd
 
 from leakkit._names import base_name, folder_of
-from leakkit._reading import manifest
+from leakkit._reading import limits, manifest
 from leakkit._reading.formats import read_log
 from leakkit._reading.sources import Item, Stream, visit
 from leakkit._reading.store import Store
 from leakkit._reading.traces import is_trace, read_trace
+
+_TOOL = re.compile(rb"==\d{1,10}==|========= |<valgrindoutput>")
 
 
 @dataclass
@@ -42,12 +44,10 @@ def read_item(
         if base_name(name) == manifest.NAME:
             found.manifests[folder_of(name)] = manifest.parse(stream.whole("the record"))
             return
-        if is_trace(stream.head):
-            data = stream.whole("the trace")
-            if b"==" not in data:
-                found.traces.append(read_trace(name, data))
-                return
-            stream = Stream(io.BytesIO(data))  # a log that opens with the program's own table
+        # A log may open with a table of the program's own.
+        if is_trace(stream.head) and not _TOOL.search(stream.peek(limits.IN_MEMORY // 4)):
+            found.traces.append(read_trace(name, stream.whole("the trace")))
+            return
         found.origins[name] = item.origin
         if foreign := read_log(name, stream, found.store, progress or abs):
             found.failures[name] = f"{name}: {foreign}."

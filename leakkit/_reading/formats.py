@@ -88,16 +88,22 @@ def read_log(name: str, stream: Stream, store: Store, progress: Callable[[int], 
             done = stream.size
             if (count := formats.router.marked + formats.reports + len(store)) != seen:
                 seen, useful = count, done
-            if done - useful > limits.FILLER and stream.expansion() > limits.FILLER_RATIO:
-                raise LeakkitError(
-                    f"it unpacks to more than the limit of {limits.FILLER // limits.MIB} MiB of repeated text with "
-                    "no line of a log. If it is a real log, unpack it first"
-                )
+            _check(stream, done - useful, formats.router.work + formats.reports, len(store.runs) - runs_before)
     finally:
         formats.close()
     if len(store.runs) == runs_before and not formats.router.foreign:
         raise LeakkitError(_why_not(stream.head, opening))
     return formats.router.foreign
+
+
+def _check(stream: Stream, filler: int, work: int, runs: int) -> None:
+    if runs > limits.PROCESSES:
+        raise LeakkitError(f"it holds more than the limit of {limits.PROCESSES:,} processes")
+    wasted = filler > limits.FILLER and stream.expansion() > limits.FILLER_RATIO
+    if wasted or work > limits.WORK + limits.WORK_PER_BYTE * stream.root.size:
+        raise LeakkitError(
+            "it unpacks to more repeated text than the limit of a packed log. If it is real, unpack it first"
+        )
 
 
 def _why_not(head: bytes, opening: str) -> str:

@@ -10,7 +10,8 @@ UNPACKED_SIZE = 16 * 1024 * MIB  # of one compressed file or archive
 NESTING = 4  # a .log.xz in a .tar.gz is three deep
 MEMBERS = 100_000
 IN_MEMORY = 256 * MIB  # a trace, or a zip inside another wrapper: both are held whole
+SAMPLES = 2_000_000  # lines of a trace
 
-# A compression bomb is mostly filler. Refusing on that takes a second; unpacking up to UNPACKED_SIZE takes a minute.
-FILLER = 256 * MIB
-FILLER_RATIO = 200
+# A compression bomb repeats itself. Refusing on that takes seconds; reading up to UNPACKED_SIZE could take hours.
+FILLER, FILLER_RATIO = 256 * MIB, 200
+WORK, WORK_PER_BYTE = 500_000, 10  # lines read one by one; the most repetitive real log that we have needs 3 a byte

@@ -58,7 +58,10 @@ def find(line: str) -> Mark | None:
 
 
 def may_hold_marks(text: str) -> bool:
-    return ("=" in text and bool(_MARKER.search(text))) or bool(_HINT.search(text))
+    """A quick look at a large chunk. No record is without one of these."""
+    return any(
+        word[0] in text and word in text for word in ("==", "0x", "#0", "#1", "byte", "SUMMARY", "Frame:", "algrind")
+    )
 
 
 def foreign(text: str) -> str | None:

@@ -18,7 +18,7 @@ _FOLLOWER = re.compile(r"\s*(?:at|by|in|and|Address|Read|Write|due to|on CUDA|Un
 _FAILURE = re.compile(FAILURE)
 _FOREIGN = re.compile("|".join(marks.FOREIGN))
 _CLOSES = re.compile(r"SUMMARY: .*(?:\)\.?| 1 error|errors)$")
-_CACHE = 100_000
+_CACHE, _EDGE = 100_000, 2_000
 _NO_LEAD = "\n"  # no line starts with this
 
 
@@ -38,6 +38,7 @@ class Router:
         self.store, self.source = store, source
         self.foreign: str | None = None
         self.marked = 0  # lines that were a tool's
+        self.work = 0  # lines that were looked at one by one
         self._readers: dict[tuple[str, str, int | None], Reader] = {}
         self._latest: dict[tuple[str, str], Reader] = {}
         self._muted: set[Reader] = set()
@@ -48,8 +49,11 @@ class Router:
 
     def feed(self, text: str, first: int) -> int:
         """Read a chunk whose first line has this number, and return how many lines ended in it."""
-        if not marks.may_hold_marks(text) and not (self._reader.record and len(text) < 4096):
-            return text.count("\n")
+        if len(text) > 50 * _EDGE and not marks.may_hold_marks(text):
+            # The program's own output. Only its last lines could be the headline of a record in the next chunk.
+            edge = text.rfind("\n", 0, -_EDGE) + 1
+            skipped = text.count("\n", 0, edge)
+            return skipped + self._feed_lines(text[edge:], first + skipped)
         text = self._unwrapper.join(text)
         self._channels.next_chunk(lambda: filter(None, map(marks.find, text.split("\n"))))
         position, number = 0, first
@@ -74,6 +78,7 @@ class Router:
             if number - slow > 1:
                 reader.last_line = number - 1
             slow = number
+            self.work += 1
             if line.startswith(self._lead) and "\r" not in line:
                 code = reader.feed(strip_markup(line[len(self._lead) :]), number)
             else:
@@ -88,6 +93,8 @@ class Router:
         if tail:
             self._route(tail, end, cut=True)
         check_depth(reader.stack)
+        if reader.record and len(reader.record.parts) > 4 * limits.STACK_DEPTH:
+            raise LeakkitError(f"a record is longer than the limit of {limits.STACK_DEPTH:,} frames allows")
         if len(reader.known) > _CACHE:  # a clock in the prefix makes every line new
             reader.known.clear()
         return len(lines)
@@ -145,8 +152,6 @@ class Router:
         latest = self._latest.get((mark.tool, channel))
         reader = self._readers.get((mark.tool, channel, pid)) if pid or not latest else latest
         if reader is None:
-            if len(self._readers) >= limits.PROCESSES:
-                raise LeakkitError(f"it holds more than the limit of {limits.PROCESSES:,} processes")
             if latest and latest.pid is None and not (latest.current and latest.current.records):
                 reader = self._readers.pop((mark.tool, channel, None))  # a paste that began after the first ==PID==
                 if reader.current:

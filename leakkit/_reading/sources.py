@@ -79,6 +79,11 @@ class Stream(io.RawIOBase):
         self._ahead = data[size:]
         return data[:size]
 
+    def peek(self, size: int) -> bytes:
+        data = self.read(size)
+        self._ahead = data + self._ahead
+        return data
+
     def whole(self, what: str) -> bytes:
         data = self.read(limits.IN_MEMORY + 1)
         if len(data) > limits.IN_MEMORY:

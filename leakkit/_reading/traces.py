@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from leakkit._errors import LeakkitError
+from leakkit._reading import limits
 from leakkit._reading.decoding import encoding
 
 COLUMNS = {"source": "string", "series": "string", "iteration": "Int64", "seconds": "Float64", "bytes": "Int64"}
@@ -135,6 +136,8 @@ def _seconds(cells: list[tuple[int, str]], header: _Header, index: int) -> list[
 
 
 def read_trace(name: str, data: bytes) -> pd.DataFrame:
+    if max(data.count(b"\n"), data.count(b"\r")) > limits.SAMPLES:
+        raise LeakkitError(f"the trace is longer than the limit of {limits.SAMPLES:,} lines. Sample less often")
     lines = _lines(data)
     header = _header(lines)
     if header is None:
@@ -171,11 +174,10 @@ def read_trace(name: str, data: bytes) -> pd.DataFrame:
 
 def _rows(lines: list[str], header: _Header, cut: bool) -> list[tuple[int, list[str]]]:
     rows, width = [], max(index for index, cell in enumerate(header.cells) if cell) + 1
+    reader = csv.reader(lines[header.line + 1 :], delimiter=header.delimiter, skipinitialspace=True, strict=True)
     try:
-        for line, text in enumerate(lines[header.line + 1 :], header.line + 2):
-            cells = [
-                cell.strip() for cell in next(csv.reader([text], delimiter=header.delimiter, skipinitialspace=True), [])
-            ]
+        for row in reader:
+            line, cells = header.line + 1 + reader.line_num, [cell.strip() for cell in row]
             filled = [cell for cell in cells if cell]
             if (
                 len(filled) < min(2, width)

@@ -109,6 +109,7 @@ def many_members(count):
         ("LINE_LENGTH", 1 << 20, lambda n: "x" * (n if n <= 1 << 20 else 2 * n) + "\n" + GOOD),
         ("UNPACKED_SIZE", 1 << 20, lambda n: lzma.compress(GOOD.encode().rjust(n, b"\n"))),
         ("FILLER", 1 << 20, lambda n: lzma.compress(b"a\n" * (n // 4 if n <= 1 << 20 else n) + GOOD.encode())),
+        ("WORK", 20_000, lambda n: lzma.compress(b"==7== \n" * (n - 20_000) * 99_000 + GOOD.encode())),
         ("MEMBERS", 5, many_members),
         ("FINDINGS", 5, lambda n: valgrind(*[loss(8, 1, LOST, MAIN)] * n)),
         ("PROCESSES", 5, lambda n: "".join(valgrind(pid=pid) for pid in range(1, n + 1))),
@@ -128,7 +129,17 @@ def test_input_loads_up_to_a_limit_and_is_refused_in_words_past_it(monkeypatch, 
 def test_the_docs_state_the_limits():
     page = (ROOT / "docs/formats.md").read_text()
     sizes = [f"{size // limits.MIB} MiB" for size in (limits.LINE_LENGTH, limits.IN_MEMORY, limits.FILLER)]
-    counts = [f"{count:,}" for count in (limits.STACK_DEPTH, limits.FINDINGS, limits.MEMBERS, limits.PROCESSES)]
+    counts = [
+        f"{count:,}"
+        for count in (
+            limits.STACK_DEPTH,
+            limits.FINDINGS,
+            limits.MEMBERS,
+            limits.PROCESSES,
+            limits.SAMPLES,
+            limits.WORK,
+        )
+    ]
     assert all(f"| {each} " in page for each in [*sizes, *counts, f"{limits.UNPACKED_SIZE >> 30} GiB", limits.NESTING])
 
 

@@ -133,6 +133,12 @@ def test_the_xml_of_valgrind_3_26_is_read_although_ill_formed():
     same_tables(leakkit.loads(text.replace("</still_reachable>", "")), leakkit.loads(text))
 
 
+@pytest.mark.parametrize("log", TEXTS)
+def test_a_log_after_the_programs_own_table_and_much_output_keeps_its_line_numbers(log):
+    logs, clean = leakkit.loads("iteration,used_bytes\n" + "1,2\n" * 400_000 + TEXTS[log]), leakkit.loads(TEXTS[log])
+    assert (logs.findings["first_line"] - 400_001).equals(clean.findings["first_line"])
+
+
 def test_prose_that_quotes_a_headline_is_no_finding():
     text = TEXTS["valgrind"]
     prose = "I get 16 bytes in 1 blocks are definitely lost, and an Invalid read of size 4.\n\n"
