@@ -130,9 +130,9 @@ class AsanReader(Reader):
             record.kind = f"invalid-{access[1].lower()}" if record.kind == "other" else record.kind
         elif " is located " in text and record.detail is None:
             record.detail = text.partition(" is located ")[2].partition(" [0x")[0]
-        role = next((role for words, role in _ROLES if words in text), "other" if record.stacks() else "happened")
+        role = next((role for words, role in _ROLES if words in text), "other" if record.has_frames() else "happened")
         self.extend(record, text, line, role)
 
     def keep(self, record: Record) -> None:
-        if record.stacks() or (self.current and self.current.banner):
+        if record.has_frames() or (self.current and self.current.banner):
             self.store.add(self.run, record, self.last_line)

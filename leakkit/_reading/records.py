@@ -96,6 +96,9 @@ class Record:
                 found.append(part if part[0] != MORE else (found[-1][0], found.pop()[1] + part[1]))
         return found
 
+    def has_frames(self) -> bool:
+        return any(isinstance(part, tuple) and part[1] for part in self.parts)
+
     def set_address(self, digits: str) -> None:
         value = int(digits[-16:], 16)
         self.address = value - (1 << 64) if value >> 63 else value

@@ -78,6 +78,7 @@ class SanitizerReader(Reader):
     def __init__(self, store: Store, source: str) -> None:
         super().__init__(store, source)
         self._in_kernel = False
+        self._hazards = 0
         self._legacy = False
         self._paused = False  # a blank line, which ends a record unless another of its stacks follows
 
@@ -147,10 +148,10 @@ class SanitizerReader(Reader):
         return True
 
     def _race_access(self, record: Record, body: str, access: re.Match[str], line: int) -> None:
-        location, first = access[2], not record.stacks()
+        location, first = access[2], not record.has_frames()
         if hazards := _HAZARDS.search(location):
             location = location[: hazards.start()]
-            record.count = number(hazards[1]) + (record.count if len(record.stacks()) > 1 else 0)
+            record.count = self._hazards = self._hazards + number(hazards[1])
         if first and access[1]:
             record.thread = access[1].replace(" ", "")
         self._device_frame(record, body, location, line, "happened" if first else "conflict")
@@ -167,7 +168,7 @@ class SanitizerReader(Reader):
         if self.current and self.current.ended and record.kind != "other":
             self.end_run()
         self.begin(record, host_role(record, ""))
-        self._in_kernel = False
+        self._in_kernel, self._hazards = False, 0
         if record.kind == "race":
             if block := _BLOCK.search(text):
                 record.block = block[1].replace(" ", "")
@@ -206,7 +207,7 @@ class SanitizerReader(Reader):
         return True
 
     def keep(self, record: Record) -> None:
-        if record.stacks() or (self.marked and record.kind != "other"):
+        if record.has_frames() or (self.marked and record.kind != "other"):
             self.store.add(self.run, record, self.last_line)
 
     def end_run(self) -> None:

@@ -53,6 +53,6 @@ def host_role(record: Record, heading: str) -> str:
         return "allocated"
     if "launch" in heading.lower():
         return "launched"
-    if any(role in ("happened", "launched") for role, _ in record.stacks()):
+    if record.has_frames():
         return "freed" if "Free" in heading else "allocated" if "alloc" in heading.lower() else "launched"
     return "happened"

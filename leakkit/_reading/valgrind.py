@@ -106,7 +106,7 @@ class ValgrindReader(Reader):
             self.end_record()
         else:
             record, outer = error_record(text, line, body), self.record
-            if record.kind == "other" and outer and outer.stacks():
+            if record.kind == "other" and outer and outer.has_frames():
                 self.extend(outer, body, line, read_aux(outer, text))
             elif record.kind != "other" or outer is None or outer.kind == "other":
                 record.thread = self._thread
@@ -220,7 +220,7 @@ class ValgrindReader(Reader):
 
     def keep(self, record: Record) -> None:
         if record.bytes != MISSING:
-            if self.marked or record.stacks():
+            if self.marked or record.has_frames():
                 if self.pid is None and self.ledger.starts_search(self._position, record.parts[1:2]):
                     self._restart()  # with no process id to go by, two pastes are two runs
                 self.ledger.add_loss(record, self._position, self.last_line)

@@ -107,7 +107,7 @@ def many_members(count):
         ("NESTING", 4, nested),
         ("STACK_DEPTH", 10_000, lambda n: valgrind(loss(8, 1, LOST, *[MAIN] * (n - 1)))),
         ("LINE_LENGTH", 1 << 20, lambda n: "x" * (n if n <= 1 << 20 else 2 * n) + "\n" + GOOD),
-        ("UNPACKED_SIZE", 1 << 20, lambda n: lzma.compress(GOOD.encode().rjust(n, b"\n"))),
+        ("UNPACKED_SIZE", 1 << 20, lambda n: lzma.compress(("\n" + GOOD).encode().rjust(n))),
         ("FILLER", 1 << 20, lambda n: lzma.compress(b"a\n" * (n // 4 if n <= 1 << 20 else n) + GOOD.encode())),
         ("WORK", 20_000, lambda n: lzma.compress(b"==7== \n" * (n - 20_000) * 99_000 + GOOD.encode())),
         ("MEMBERS", 5, many_members),
