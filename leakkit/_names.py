@@ -76,6 +76,11 @@ def listed(items: list[Any], word: str = "and") -> str:
     return f"{', '.join(most)} {word} {last}" if most else last
 
 
+def joined(*parts: str | None) -> str:
+    """Words or sentences, of which any may be absent."""
+    return " ".join(part for part in parts if part)
+
+
 def shorten(text: str, width: int) -> str:
     """Drops the middle, since both ends of a name tell."""
     return text if len(text) <= width else f"{text[: (width - 1) // 2]}…{text[-(width // 2) :]}"

@@ -66,7 +66,10 @@ def growth(table: pd.DataFrame) -> Figure:
     panels: list[list[_Row]] = []
     for row in sorted(moving, key=lambda row: -_spread(row)):
         home = next((p for p in panels if p[0]["memory"] == row["memory"] and _spread(p[0]) < 20 * _spread(row)), None)
-        home.append(row) if home else panels.append([row])
+        if home:
+            home.append(row)
+        else:
+            panels.append([row])
     panels = panels or [[]]
     height = 2.9 if len(panels) == 1 and moving else 2.0
     lead = moving[0] if moving else None

@@ -73,6 +73,7 @@ class Attributor:
         return next(past, own[-1] if own else len(stack.places))
 
     def _trace(self, stack: Stack, result: Attribution) -> None:
+        """Find the site, and in the frames under it the call, who made it, and the rules that fit."""
         end = self._site(stack)
         places, libraries = stack.places[:end], stack.libraries[:end]
         names = [api_name(place.function) if place.function else None for place in places]
@@ -116,9 +117,8 @@ class Attributor:
             return False
         if library.glue:  # a header's overload of a call, such as cudaMalloc<T>
             return name.startswith("cuda") and "::" not in name
-        if (
-            module.lower().endswith(".dll") and names[max(index - 20, 0) : index + 20].count(name) > 1
-        ):  # the nearest export, not the function
+        # Windows names a frame after the nearest export, which shows as one name over and over.
+        if module.lower().endswith(".dll") and names[max(index - 20, 0) : index + 20].count(name) > 1:
             return False
         return not name.startswith(("_", "libcuda", "cudart::", "NVIDIA "))
 

@@ -69,6 +69,11 @@ class Cause:
         return hashlib.sha256(repr(self.key).encode(errors="replace")).hexdigest()[:10]
 
     @property
+    def category(self) -> str:
+        """`memory`, `fault`, `noise` (a rule's), `cut` (stacks that end too soon) or `leftovers`."""
+        return str(self.key[0])
+
+    @property
     def first(self) -> Cell:
         return self.cells[0]
 
@@ -79,7 +84,7 @@ class Cause:
     @property
     def api(self) -> str | None:
         calls = {cell.api for cell in self.cells}
-        return None if self.key[0] == "cut" and None in calls else _only(calls)
+        return None if self.category == "cut" and None in calls else _only(calls)
 
     @property
     def library(self) -> str | None:

@@ -19,7 +19,7 @@ from leakkit._names import bare, base_name, site
 from leakkit._reading.records import LEAK_KINDS
 
 Row = dict[str, Any]
-Notices = list[tuple[str, list[str]]] | None  # each run's tool and notice codes
+Notices = list[tuple[str, tuple[str, ...]]] | None  # each run's tool and notice codes
 CHANGES = ("new", "grown", None, "unchanged", "shrunk", "fixed")
 _COLUMNS = {
     **NAMING,

@@ -11,7 +11,7 @@ from leakkit._analysis.notices import MORE_FRAMES
 from leakkit._analysis.stacks import Frame, Stacks
 from leakkit._analysis.verdict import Verdict
 from leakkit._knowledge import Knowledge
-from leakkit._names import listed, plural, site
+from leakkit._names import joined, listed, plural, site
 
 # After one of these, every call in the context returns it. 4 and 77 are the numbers before CUDA 10.1.
 _STICKY = re.compile(r"error (?:700|710|71[4-9])\b|cudaError(?:LaunchFailure|IllegalAddress|MisalignedAddress)")
@@ -62,38 +62,22 @@ class FaultJudge:
     stacks: Stacks
 
     def __call__(self, cause: Cause) -> Verdict:
-        cell, times = cause.first, sum(cell.times for cell in self.runs.counted(cause))
-        fault = self.knowledge.fault(cell.kind)
-        name, advice = fault.title, fault.advice
-        stacks = self.stacks.of(cell.ids[0])
+        cell, fault = cause.first, self.knowledge.fault(cause.kind)
+        stacks, times = self.stacks.of(cell.ids[0]), sum(cell.times for cell in self.runs.counted(cause))
         owner = self._owner(cause, stacks)
-        repeats = f", {times:,} times" if times > 1 else ""
-        where = f"in kernel {cell.kernel} " * bool(cell.kernel) + (
-            cause.where if cause.site[1] or not cell.kernel else ""
-        )
-        if cell.kind == "api-error":
-            name, where = (
-                cell.variety or name,
-                cause.where.removeprefix(f"under {cause.api}")
-                if cause.api and cause.api in cell.message
-                else cause.where,
-            )
-        reason = f"{_headline(cell)} {where.strip()}".strip() + f"{repeats}."
+        reason = joined(_headline(cell), _where(cause)) + (f", {times:,} times." if times > 1 else ".")
         if rule := self.knowledge.rule(cell.noise):
             if rule.verdict == "artifact":
                 owner = "third-party" if rule.libraries else "vendor"
-            return Verdict(rule.verdict, owner, rule.name, f"{reason} {rule.reason}", rule.advice or "Nothing to do.")
+            return Verdict(rule.verdict, owner, rule.name, joined(reason, rule.reason), rule.advice or "Nothing to do.")
         ids = [each for cell in cause.cells for each in cell.ids[:_SAMPLE]][:_SAMPLE]
-        sample = [stack for each in ids for stack in self.stacks.of(each)[1:]]
-        reason = " ".join(filter(None, [reason, _detail(cell), *_related(sample), _consequences(cause)]))
-        title = " ".join(filter(None, [name, f"in {call}" if (call := cause.api or cause.library) else "", cause.at]))
-        return Verdict(
-            "suspect" if cell.kind == "unused-memory" else "error",
-            owner,
-            title,
-            reason,
-            self._advice(cause, owner, advice, stacks),
-        )
+        others = [stack for each in ids for stack in self.stacks.of(each)[1:]]
+        reason = joined(reason, _detail(cell), *_related(others), _consequences(cause))
+        name = cell.variety if cell.kind == "api-error" and len(cell.variety or "") < 60 else fault.title
+        call = cause.api or cause.library
+        verdict = "suspect" if cell.kind == "unused-memory" else "error"
+        advice = self._advice(cause, owner, fault.advice, stacks)
+        return Verdict(verdict, owner, joined(name, call and f"in {call}", cause.at), reason, advice)
 
     def _owner(self, cause: Cause, stacks: list[tuple[str, list[Frame]]]) -> str:
         cell = cause.first
@@ -103,9 +87,8 @@ class FaultJudge:
             return "user" if cell.caller == "user" else "unknown"
         # These report the caller's mistake, wherever the stack happens to end.
         host_call = cell.kind == "api-error" or (cell.memory == "device" and not cell.kernel)
-        if (host_call and cell.caller == "user") or any(
-            _maker(frames) == "user" for _, frames in stacks[1:] if _ != "launched"
-        ):
+        makers = [_maker(frames) for role, frames in stacks[1:] if role != "launched"]
+        if (host_call and cell.caller == "user") or "user" in makers:
             return "user"
         origin = self.knowledge.origin(cause.library)
         return "third-party" if origin == "third-party" and cell.caller != "user" else "unknown"
@@ -130,8 +113,15 @@ def _maker(frames: list[Frame]) -> str | None:
     return next((frame.origin for frame in frames if frame.origin != "system"), None)
 
 
+def _where(cause: Cause) -> str:
+    cell = cause.first
+    if cell.kernel:
+        return joined(f"in kernel {cell.kernel}", cause.where if cause.site[1] else None)
+    return cause.at if cause.api and cause.api in cell.message else cause.where
+
+
 def _headline(cell: Cell) -> str:
-    if cell.message.count("Race reported") or cell.message == "Race condition":
+    if "Race reported" in cell.message or cell.message == "Race condition":
         return "Threads race on shared memory"
     text = _PLACE.sub("", cell.message[:400]).rstrip(". ")
     return text[:1].upper() + text[1:]

@@ -67,7 +67,7 @@ class Runs:
         for run, code in zip(logs.notices["run_id"].tolist(), logs.notices["code"].tolist()):
             self.notices.get(known(run), set()).add(code)
         recorded = {run: n for run, n in zip(ids, logs.runs["iterations"].tolist()) if known(n) is not None}
-        self.counts: dict[int, int] = recorded | _given_counts(self.sources, logs._origins, iterations)
+        self.counts: dict[int, int] = recorded | _given_counts(logs, self.sources, iterations)
         self.series = self._comparable(logs) if self.counts else []
 
     def _comparable(self, logs: Logs) -> list[Series]:
@@ -141,14 +141,13 @@ def shape_of(points: tuple[Point, ...]) -> str:
     return "levels" if one_off else "slight"
 
 
-def _given_counts(sources: dict[int, str], origins: dict[str, str], iterations: Iterations) -> dict[int, int]:
+def _given_counts(logs: Logs, sources: dict[int, str], iterations: Iterations) -> dict[int, int]:
+    origins = logs._origins
     if iterations is None:
         return {}
     if isinstance(iterations, str) or not isinstance(iterations, Iterable):
         raise LeakkitError(f"iterations must be a list such as [2, 8, 32], or {{source: count}}, not {iterations!r}.")
-    pairs = (
-        list(iterations.items()) if isinstance(iterations, Mapping) else _in_order(sources, origins, list(iterations))
-    )
+    pairs = list(iterations.items()) if isinstance(iterations, Mapping) else _in_order(logs, sources, list(iterations))
     counts: dict[int, int] = {}
     for name, count in pairs:
         if isinstance(count, bool) or not isinstance(count, int | float | np.integer) or count < 0 or count % 1:
@@ -157,10 +156,12 @@ def _given_counts(sources: dict[int, str], origins: dict[str, str], iterations: 
     return counts
 
 
-def _in_order(sources: dict[int, str], origins: dict[str, str], counts: list[Any]) -> list[tuple[Any, Any]]:
+def _in_order(logs: Logs, sources: dict[int, str], counts: list[Any]) -> list[tuple[Any, Any]]:
     """One count for each argument of `load`, for each file, or for each run: the first that fits."""
-    read = list(dict.fromkeys(sources.values()))
-    for names in (list(dict.fromkeys(origins.values())), list(origins), read, list(sources)):
+    origins, read = logs._origins, list(dict.fromkeys(sources.values()))
+    # Ranks and forks are one run of the program, so they cannot have counts of their own.
+    one_job = logs.runs["rank"].nunique() > 1 or logs.runs["forked_from"].notna().any()
+    for names in (list(dict.fromkeys(origins.values())), list(origins), read, read if one_job else list(sources)):
         if len(names) == len(counts):
             return list(zip(names, counts))
     shown = listed([base_name(name) for name in read[:6]] + ["more"] * (len(read) > 6)) if read else "none"

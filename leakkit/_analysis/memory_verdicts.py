@@ -12,8 +12,8 @@ from leakkit._analysis.growth import Growth, Runs
 from leakkit._analysis.origins import UNLOADED
 from leakkit._analysis.ownership import Owners, Ownership
 from leakkit._analysis.verdict import Verdict
-from leakkit._knowledge import Knowledge, Noise
-from leakkit._names import base_name, listed, plural, size
+from leakkit._knowledge import Knowledge, Noise, matches
+from leakkit._names import bare, base_name, joined, listed, plural, size
 
 # From one run, repetition is all there is to go by. A released handle leaves a few single blocks behind; a held one
 # leaves dozens, and one in each of its records for every call.
@@ -47,11 +47,10 @@ class MemoryJudge:
             owner = "vendor" if own.owner == "user" and self._is_leftover(cause) else own.owner
             return Verdict(verdict, owner, title, reason, advice or _NOTHING, growth=growth)
         remark, hint = self._bookkeeping(cause)
-        reason = " ".join(filter(None, [reason, own.why, remark]))
-        advice = " ".join(
-            filter(None, [advice, own.advice if own.release or not advice or own.owner == "unknown" else "", hint])
-        )
-        follows = own.follows or cause.key[0] == "cut" or all(cell.kind == "indirectly-lost" for cell in cause.cells)
+        reason = joined(reason, own.why, remark)
+        # Where the next step is another run, a plain "free it" would claim more than the logs show.
+        advice = joined(advice, own.advice if own.release or not advice or own.owner == "unknown" else None, hint)
+        follows = own.follows or cause.category == "cut" or all(cell.kind == "indirectly-lost" for cell in cause.cells)
         return Verdict(verdict, own.owner, title, reason, advice, own.release, growth, follows)
 
     def leftovers(self, cause: Cause) -> Verdict:
@@ -71,13 +70,10 @@ class MemoryJudge:
         return not growth.series.hides_reachable or any(cell.kind in LOST for cell in cause.cells)
 
     def _noise(self, cause: Cause, rule: Noise, growth: Growth | None, amount: str) -> Verdict:
-        origin = self.owners.origin(cause)
-        framework = any(cell.caller == "third-party" for cell in cause.cells) and bool(rule.libraries)
-        owner = "third-party" if framework or origin != "vendor" else "vendor"
-        if origin is None:
-            owner = (
-                "user" if all(cell.caller == "user" for cell in cause.cells) and not rule.functions else "third-party"
-            )
+        framework = bool(rule.libraries) and any(cell.caller == "third-party" for cell in cause.cells)
+        owner = "vendor" if self.owners.origin(cause) == "vendor" and not framework else "third-party"
+        if any(cell.function and matches(rule.functions, bare(cell.function)) for cell in cause.cells):
+            owner = "user"  # the rule names a function of the user's own
         shown = f" It does not grow steadily over {_counts(growth)} iterations." if growth else ""
         reason = f"{amount.removesuffix(',')}. {rule.reason}{shown}"
         advice = (rule.advice if not growth else "") or _NOTHING
@@ -98,17 +94,18 @@ class MemoryJudge:
             return "suspect", reason, "Mend the fault, then run again."
         if growth and growth.shape == "steady" and (lost or not growth.series.hides_reachable):
             return "leak", self._grows(cause, growth), ""
-        # A library's state for a call that the user made is not the user's loss unless the user holds the handle.
-        if lost and (own.owner == "user" or (own.release and not own.follows and not growth)):
+        if lost and own.owner == "user":
             return "leak", self._lost(cause, amount) + _beside(growth), ""
         if growth and growth.shape in ("flat", "levels"):
+            if lost and own.owner == "unknown" and cause.category != "cut":
+                return "suspect", f"{self._lost(cause, amount)} {_no_growth(growth)} If it is yours, it is a leak.", ""
             return "one-time", f"{amount} {cause.where}. {_no_growth(growth)}", ""
         if growth:
             return "suspect", _unclear(cause, growth), self._next_run(cause, growth)
         unjudged = " The runs differ in tool, flags or completeness, so growth was not judged." * (
             len(set(self.runs.counts.values())) > 1
         )
-        if lost and (cause.key[0] != "cut" or sum(cell.blocks for cell in lost) >= _MANY_LOST):
+        if lost and (cause.category != "cut" or sum(cell.blocks for cell in lost) >= _MANY_LOST):
             return "leak", self._lost(cause, amount) + unjudged, ""
         if lost:
             return (
@@ -128,7 +125,7 @@ class MemoryJudge:
         for cell in cells:
             blocks[cell.run] += cell.blocks
         total, most = max(blocks.values()), max(cell.most_blocks for cell in cells)
-        if cause.key[0] == "cut":
+        if cause.category == "cut":
             return "It may be start-up or a leak." if total >= _MANY_UNDER_ACQUIRE else None
         if of_handle or self.knowledge.acquired_by(cause.api):
             many = most > 1 or total >= _MANY_UNDER_ACQUIRE
@@ -174,7 +171,11 @@ class MemoryJudge:
     def _bookkeeping(self, cause: Cause) -> tuple[str, str]:
         pair = self.knowledge.acquired_by(cause.api)
         host_tool = all(self.runs.tools[cell.run] in ("valgrind", "asan") for cell in cause.cells)
-        if not (pair and host_tool) or cause.key[0] == "cut" or str(cause.api).startswith(("cudla", "NvSci", "nvrtc")):
+        if (
+            not (pair and host_tool)
+            or cause.category == "cut"
+            or str(cause.api).startswith(("cudla", "NvSci", "nvrtc"))
+        ):
             return "", ""
         kind = "pinned" if pair.block == "host" else "device"
         return (
@@ -203,7 +204,7 @@ class MemoryJudge:
 
 
 def _title(cause: Cause) -> str:
-    if cause.key[0] == "cut":
+    if cause.category == "cut":
         return f"{cause.library or 'Memory'}, stack cut short"
     if not (cause.api or cause.library):
         return f"Allocation {cause.where}"

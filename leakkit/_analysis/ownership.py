@@ -27,7 +27,7 @@ class Owners:
     def of(self, cause: Cause) -> Ownership:
         cell, origin = cause.first, self.origin(cause)
         more = f"Record again with {MORE_FRAMES[self.tools[cell.run]]} to see whose it is."
-        if cause.key[0] == "cut" and origin != "third-party":
+        if cause.category == "cut" and origin != "third-party":
             return Ownership("unknown", more, "The stack ends before it shows who made the call.")
         if (rule := self.knowledge.rule(cell.noise)) and rule.holds_yours:
             advice = "Look for a list or a cache of yours that keeps these objects alive. If there is none, report it."
@@ -67,8 +67,9 @@ class Owners:
         )
 
     def origin(self, cause: Cause) -> str | None:
-        names = {cell.library for cell in cause.cells}
-        return next((each.origin for each in self.knowledge.libraries if each.name in names), None)
+        """Of the library that was called. Start-up spans several, and NVIDIA's then stand for all."""
+        origins = {self.knowledge.origin(name) for name in {cell.library for cell in cause.cells}}
+        return "vendor" if "vendor" in origins else "third-party" if "third-party" in origins else None
 
     def _stated(self, cause: Cause, releases: list[str]) -> bool:
         return cause.id in self.released or not self.released.isdisjoint(releases)

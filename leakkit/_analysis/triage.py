@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,15 @@ from leakkit._analysis.causes import Cause, cells_of, group
 from leakkit._analysis.fault_verdicts import FaultJudge, attach_consequences
 from leakkit._analysis.growth import Iterations, Runs
 from leakkit._analysis.memory_verdicts import MemoryJudge
-from leakkit._analysis.notices import LEAK_CHECK
 from leakkit._analysis.ownership import Owners
 from leakkit._analysis.stacks import Stacks
 from leakkit._analysis.tables import TEXT, from_rows, require
+from leakkit._analysis.unlisted import unlisted
 from leakkit._analysis.verdict import ALARMS, OWNERS, VERDICTS, Verdict
 from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge, as_tuple, matches
 from leakkit._logs import Logs
-from leakkit._names import api_name, known, plural, size
+from leakkit._names import api_name, known
 
 NAMING = {
     **dict.fromkeys(
@@ -57,7 +57,7 @@ def triage(logs: Logs, iterations: Iterations = None, released: Iterable[str] = 
     owners = Owners(knowledge, _statements(released, knowledge), runs.tools, [])
     memory = MemoryJudge(knowledge, runs, owners, faulted)
     held = [part for cause in causes if cause.is_memory for part in _apart(cause, memory)]
-    handles = [cause for cause in held if cause.key[0] == "memory" and knowledge.acquired_by(cause.api)]
+    handles = [cause for cause in held if cause.category == "memory" and knowledge.acquired_by(cause.api)]
     owners.handles += [cause for cause in handles if memory(cause).verdict in ALARMS]
     judged = _fold([(cause, memory(cause)) for cause in held], memory)
     if faults := [cause for cause in causes if not cause.is_memory]:
@@ -65,9 +65,10 @@ def triage(logs: Logs, iterations: Iterations = None, released: Iterable[str] = 
         judged += [(cause, judge(cause)) for cause in faults]
     labels = dict(zip(runs.tools, map(known, logs.runs["label"].tolist())))
     rows = [_row(cause, verdict, runs, labels) for cause, verdict in judged]
-    rows += _unlisted(logs, runs, judged)
+    rows += unlisted(logs, runs, judged)
     table = from_rows(sorted(rows, key=_rank), COLUMNS)
-    table.attrs["notices"] = [(runs.tools[run], sorted(codes)) for run, codes in runs.notices.items()]
+    # So that a figure or a comparison made from the table alone still knows how far to trust it.
+    table.attrs["notices"] = sorted({(runs.tools[run], tuple(sorted(codes))) for run, codes in runs.notices.items()})
     table.attrs["labels"] = list(dict.fromkeys(filter(None, labels.values())))
     return table
 
@@ -105,7 +106,7 @@ def _statements(released: Iterable[str], knowledge: Knowledge) -> frozenset[str]
 
 def _apart(cause: Cause, judge: MemoryJudge) -> list[Cause]:
     """Noise is one row, but the part of it that grows is a cause of its own, with its call and line."""
-    if cause.key[0] != "noise" or not judge.overrides(cause, judge.runs.growth(cause)):
+    if cause.category != "noise" or not judge.overrides(cause, judge.runs.growth(cause)):
         return [cause]
     growing = [part for part in cause.by_place() if judge.overrides(part, judge.runs.growth(part))]
     taken = {cell.ids[0] for part in growing for cell in part.cells}
@@ -118,7 +119,8 @@ def _fold(judged: list[tuple[Cause, Verdict]], judge: MemoryJudge) -> list[tuple
     small = [
         cause
         for cause, verdict in judged
-        if (verdict.verdict, verdict.owner, cause.key[:2]) == ("one-time", "vendor", ("memory", "host"))
+        if (verdict.verdict, verdict.owner, cause.category, cause.first.memory)
+        == ("one-time", "vendor", "memory", "host")
         if not verdict.growth or verdict.growth.shape == "flat"
     ]
     if len(small) <= _FEW:
@@ -158,41 +160,6 @@ def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | Non
         last = verdict.growth.points[-1]
         row |= {"bytes_per_iteration": verdict.growth.rate, "bytes": last.bytes, "blocks": last.blocks}
     return row
-
-
-def _unlisted(logs: Logs, runs: Runs, judged: list[tuple[Cause, Verdict]]) -> Iterator[dict[str, Any]]:
-    """A summary that counts what no record shows must not read as a clean run."""
-    doubtful = {run for run, codes in runs.notices.items() if codes & {"totals-differ", "no-leak-check", "unprinted"}}
-    leaking = {cell.run for cause, verdict in judged if verdict.verdict == "leak" for cell in cause.cells}
-    failing = {cell.run for cause, verdict in judged if verdict.verdict == "error" for cell in cause.cells}
-    for run in logs.runs[logs.runs["run_id"].isin(doubtful - leaking)].to_dict("records") if doubtful else ():
-        index, tool, codes = run["run_id"], run["tool"], runs.notices[run["run_id"]]
-        cells = [cell for cause, _ in judged for cell in cause.cells if cell.run == index]
-        lost = (known(run["definitely_lost_bytes"]) or known(run["leaked_bytes"]) or 0) - sum(
-            cell.bytes
-            for cell in cells
-            if cell.kind == "definitely-lost" or (cell.kind != "possibly-lost" and tool != "valgrind")
-        )
-        errors = (known(run["contexts"]) or known(run["errors"]) or 0) - sum(len(cell.ids) for cell in cells)
-        if lost > 0:
-            reason = f"The tool's summary counts {size(lost)} as lost, and no record in the log shows where."
-        elif index not in failing and ("unprinted" in codes or (errors > 0 and "totals-differ" in codes)):
-            reason = f"The tool found {plural(errors, 'error') if errors > 0 else 'more'} that the log does not show."
-        else:
-            continue
-        mend = "--print-limit 0" if "unprinted" in codes and tool == "compute-sanitizer" else LEAK_CHECK[tool]
-        yield {
-            **vars(
-                Verdict(
-                    "suspect", "unknown", "Counted, but not listed", reason, f"Load the whole log of a run with {mend}."
-                )
-            ),
-            **{"cause_id": Cause(("unlisted",), []).id, "tool": tool, "label": known(run["label"])},
-            **{"findings": 0, "consequences": 0, "finding_ids": [], "growth": []},
-            **({"bytes": lost, "memory": "host" if tool in ("valgrind", "asan") else "device"} if lost > 0 else {}),
-            **({"count": errors} if lost <= 0 < errors else {}),
-        }
-        return
 
 
 def _rank(row: dict[str, Any]) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from leakkit import _knowledge
 from leakkit._analysis.answer import Answer
@@ -54,10 +55,10 @@ def _parser() -> argparse.ArgumentParser:
     logs.add_argument(
         "--iterations", type=_counts, metavar="2,8,32", help="how often each log's run did its work, in order"
     )
-    several = {"action": "extend", "type": _names, "default": []}
-    logs.add_argument("--released", **several, metavar="API", help="a release call that you do make, or a cause id")  # type: ignore[arg-type]
-    logs.add_argument("--mine", **several, metavar="NAME", help="a module or source folder that is yours")  # type: ignore[arg-type]
-    logs.add_argument("--wrapper", **several, metavar="FUNCTION", help="an allocator wrapper of yours")  # type: ignore[arg-type]
+    several: dict[str, Any] = {"action": "extend", "type": _names, "default": []}
+    logs.add_argument("--released", **several, metavar="API", help="a release call that you do make, or a cause id")
+    logs.add_argument("--mine", **several, metavar="NAME", help="a module or source folder that is yours")
+    logs.add_argument("--wrapper", **several, metavar="FUNCTION", help="an allocator wrapper of yours")
     logs.add_argument("--rules", metavar="FILE", help="a TOML file of your own libraries, pairs and noise")
 
     def add(
@@ -105,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         logs,
     )
     command.add_argument("-o", "--out", required=True, metavar="DIR")
-    command.add_argument("--cause", **several, metavar="ID", help="report only this cause; triage prints the ids")  # type: ignore[arg-type]
+    command.add_argument("--cause", **several, metavar="ID", help="report only this cause; triage prints the ids")
     command.add_argument(
         "--hide", action="append", default=[], metavar="WORD", help="a word to hide, besides user names"
     )
@@ -119,7 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         "example:\n  leakkit suppress run.log > cuda.supp",
         logs,
     )
-    command.add_argument("--cause", **several, metavar="ID", help="suppress this cause instead of the noise")  # type: ignore[arg-type]
+    command.add_argument("--cause", **several, metavar="ID", help="suppress this cause instead of the noise")
     command.add_argument("--tool", choices=("valgrind", "asan"), help="default: the one that wrote the logs")
 
     command = add(

@@ -38,7 +38,7 @@ class Item:
     content: Path | IO[Any]
 
 
-class Stream(io.RawIOBase):
+class Stream:
     """Bytes with a look at the first of them, counted against what the outermost file may unpack to."""
 
     def __init__(self, file: IO[Any], outer: Stream | None = None) -> None:
@@ -64,9 +64,6 @@ class Stream(io.RawIOBase):
             self.root.unpacked += len(data)
             _check_size(self.root.unpacked)
         return bytes(data)
-
-    def readable(self) -> bool:
-        return True
 
     def read(self, size: int = -1) -> bytes:
         pieces, have = [self._ahead] if self._ahead else [], len(self._ahead)
@@ -126,7 +123,7 @@ def _items(source: Any, origin: str = "") -> Iterator[Item]:
             raise LeakkitError("load() takes paths. For the text of a log, use leakkit.loads(text).")
         path, origin = Path(os.path.expanduser(text)), origin or text  # noqa: PTH111 (Path raises for an unknown user)
         if os.path.isdir(path) and text:  # noqa: PTH112 (Path raises for a name that is too long)
-            files = [file for file in path.rglob("*") if _visible(file.relative_to(path).parts) and not file.is_dir()]
+            files = [file for file in path.rglob("*") if _visible(file.relative_to(path).parts) and file.is_file()]
             yield from (Item(str(file), origin, file) for file in sorted(files, key=natural) or [path])
         elif not os.path.lexists(path) and (found := glob.glob(str(path), recursive=True)):  # noqa: PTH207
             for match in sorted(found, key=natural):

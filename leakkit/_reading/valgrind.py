@@ -181,7 +181,10 @@ class ValgrindReader(Reader):
             self.run.totals[total[1].replace(" ", "_")] = number(total[2])
         elif text.startswith(("LEAK SUMMARY", "All heap blocks were freed")):
             self.end_record()
-            self.ledger.summary() if text[0] == "L" else self.ledger.all_freed()
+            if text.startswith("LEAK"):
+                self.ledger.summary()
+            else:
+                self.ledger.all_freed()
         elif text.startswith(_REMARKS):
             return bool(self.run)  # the line shows that there is a run, and no more
         elif summary := _SUMMARY.match(text):

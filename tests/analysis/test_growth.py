@@ -37,6 +37,14 @@ def test_growth_is_judged_by_steadiness(counts, amounts, verdict, words):
 def test_lost_memory_that_does_not_grow_is_a_leak_only_if_the_user_lost_it():
     assert judge([2, 8], [(8, 1), (8, 1)], LOST, [MAIN])["verdict"] == "leak"
     assert judge([2, 8], [(8, 1), (8, 1)], LOST)["verdict"] == "one-time"
+    assert judge([2, 8], [(8, 1), (8, 1)], LOST, ["???", MAIN])["verdict"] == "suspect"
+
+
+def test_the_ranks_of_one_job_cannot_be_given_different_counts():
+    ranks = "".join(f"[1,{rank}]: {line}\n" for rank, text in enumerate((FEW, MANY)) for line in text.splitlines())
+    with pytest.raises(leakkit.LeakkitError, match="2 counts for 1 log"):
+        leakkit.triage(leakkit.loads(ranks), [2, 8])
+    assert leakkit.triage(leakkit.loads(FEW + MANY), [2, 8])["verdict"].tolist() == ["leak"]
 
 
 def test_growth_overrides_a_noise_rule_but_jitter_does_not():

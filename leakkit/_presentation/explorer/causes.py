@@ -15,7 +15,7 @@ from leakkit._presentation.summary import heading_html
 _PAGE = 8
 
 
-class CauseList(w.VBox):  # type: ignore[misc]
+class CauseList(w.VBox):
     def __init__(self, picked: Callable[[], None]) -> None:
         self.chosen: str | None = None
         self._picked, self._page, self._table = picked, 0, pd.DataFrame({"cause_id": []})

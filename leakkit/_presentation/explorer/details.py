@@ -23,7 +23,7 @@ _LISTED = 200
 _AROUND = 4
 
 
-class Details(w.VBox):  # type: ignore[misc]
+class Details(w.VBox):
     def __init__(self, released: set[str], sources: str, changed: Callable[[], None]) -> None:
         self._released, self._changed, self._quiet = released, changed, False
         self._cause: dict[str, Any] = {}

@@ -51,7 +51,7 @@ def explore(
     return Explorer(logs, iterations, set(as_tuple(released)), filters or {}, str(sources), folder)
 
 
-class Explorer(w.VBox):  # type: ignore[misc]
+class Explorer(w.VBox):
     def __init__(
         self,
         logs: Logs | None,

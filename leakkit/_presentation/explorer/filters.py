@@ -20,7 +20,7 @@ _LABELS = {"run_id": "Run", "api": "Call", "min_size": "At least", "text": "Fram
 _HINTS = {"min_size": "size, such as 10 kB", "text": "function, file or module"}
 
 
-class Filters(w.VBox):  # type: ignore[misc]
+class Filters(w.VBox):
     def __init__(self, changed: Callable[[], None]) -> None:
         self.status, self._count, self._quiet = Status(), w.HTML(), False
         self._changed = self.status.guard(changed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from leakkit._reading.sources import Item, expand
 _LISTED = 24  # runs; a thousand ranks get their counts from `record` or from explore(iterations=)
 
 
-class Inputs(w.VBox):  # type: ignore[misc]
+class Inputs(w.VBox):
     def __init__(self, logs: Logs | None, iterations: Iterations, inbox: Path, changed: Callable[[], None]) -> None:
         self.logs, self._inbox, self._changed = logs, inbox, changed
         self.counts = Runs(logs, iterations).counts if logs else {}
@@ -121,7 +122,7 @@ class Inputs(w.VBox):  # type: ignore[misc]
         for run in runs[:_LISTED]:
             box = text_box("Iterations", "count", "150px")
             box.value = str(self.counts.get(run["run_id"], ""))
-            box.observe(self.status.guard(lambda run=run["run_id"], box=box: self._set_count(run, box)), "value")  # type: ignore[misc]
+            box.observe(self.status.guard(partial(self._set_count, run["run_id"], box)), "value")
             facts = [run["tool"], run["rank"], run["command"] or (run["pid"] and f"pid {run['pid']}")]
             lines.append(self._line(run["source"], ", ".join(filter(None, facts)), box))
         if logs:

@@ -31,7 +31,7 @@ _FIGURES: dict[str, Callable[[Answer, pd.DataFrame], Figure]] = {
 _TYPES = {"png": "image/png", "svg": "image/svg+xml", "csv": "text/csv", "supp": "text/plain", "zip": "application/zip"}
 
 
-class Outputs(w.VBox):  # type: ignore[misc]
+class Outputs(w.VBox):
     def __init__(self, chosen: Callable[[], str | None]) -> None:
         self._chosen, self._quiet, self._automatic = chosen, False, True
         self.status, self._link, self._script = Status(), w.HTML(), w.Output()

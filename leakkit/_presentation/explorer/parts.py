@@ -20,7 +20,7 @@ STYLE = """<style>
 </style>"""
 
 
-class Status(w.HTML):  # type: ignore[misc]
+class Status(w.HTML):
     """Where failures show. Jupyter swallows an exception in a callback, so every callback goes through `guard`."""
 
     def say(self, text: str) -> None:
