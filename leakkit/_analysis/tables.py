@@ -19,7 +19,7 @@ from leakkit._reading.store import NUMBERS, STRINGS, Store
 TEXT = pd.StringDtype("python")
 Integers = npt.NDArray[np.integer[Any]]
 _TOTALS = ("definitely_lost", "indirectly_lost", "possibly_lost", "still_reachable", "suppressed", "leaked")
-_FAILED_CALL = re.compile(r"API call to (\w+)")
+_FAILED_CALL = re.compile(r"API call to ?(\w+)")
 
 
 def text(values: Iterable[Any]) -> Any:

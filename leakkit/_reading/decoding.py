@@ -1,7 +1,9 @@
 """Bytes -> text in chunks of whole lines, with encoding, colour codes and typography undone."""
 
 import codecs
+import contextlib
 import html
+import json
 import re
 from collections.abc import Iterator
 
@@ -67,6 +69,9 @@ def _clean(text: str) -> str:
 def strip_markup(body: str) -> str:
     """One line of a tool without what a forum or a web page put after it and in it."""
     body = body.rstrip()
+    if body.endswith('"}') and (end := body.rfind('\\n","')) >= 0:  # a line of a container's JSON log
+        with contextlib.suppress(ValueError):
+            body = json.loads(f'"{body[:end]}"').rstrip()
     if body.endswith(("]", ">", "`")):
         body = body[:-120] + _CLOSING_MARKUP.sub("", body[-120:])
     if ";" in body:

@@ -18,6 +18,7 @@ _FOLLOWER = re.compile(r"\s*(?:at|by|in|and|Address|Read|Write|due to|on CUDA|Un
 _FAILURE = re.compile(FAILURE)
 _FOREIGN = re.compile("|".join(marks.FOREIGN))
 _CLOSES = re.compile(r"SUMMARY: .*(?:\)\.?| 1 error|errors)$")
+_BANNER = re.compile(r"Memcheck, a|COMPUTE-SANITIZER|CUDA-MEMCHECK|ERROR: \w+Sanitizer")
 _CACHE, _EDGE = 100_000, 2_000
 _NO_LEAD = "\n"  # no line starts with this
 
@@ -41,6 +42,7 @@ class Router:
         self.work = 0  # lines that were looked at one by one
         self._readers: dict[tuple[str, str, int | None], Reader] = {}
         self._latest: dict[tuple[str, str], Reader] = {}
+        self._by_pid: dict[tuple[str, int | None], Reader] = {}
         self._muted: set[Reader] = set()
         self._channels, self._unwrapper = Channels(), Unwrapper()
         self._reader = Reader(store, source)
@@ -151,6 +153,11 @@ class Router:
         pid = mark.pid if mark.tool == "valgrind" else None
         latest = self._latest.get((mark.tool, channel))
         reader = self._readers.get((mark.tool, channel, pid)) if pid or not latest else latest
+        if (reader is None or not reader.current) and not _BANNER.match(mark.body.lstrip()):
+            # Every rank prints a banner. Without one, this is a run under way whose prefix has changed.
+            other = self._by_pid.get((mark.tool, pid))
+            if other and other.current and other.current.banner:
+                return other
         if reader is None:
             if latest and latest.pid is None and not (latest.current and latest.current.records):
                 reader = self._readers.pop((mark.tool, channel, None))  # a paste that began after the first ==PID==
@@ -160,7 +167,7 @@ class Router:
                 reader = _READERS[mark.tool](self.store, self.source)
             reader.pid, reader.rank = pid, self._channels.label(channel)
             self._readers[mark.tool, channel, pid] = reader
-        self._latest[mark.tool, channel] = reader
+        self._latest[mark.tool, channel] = self._by_pid[mark.tool, pid] = reader
         return reader
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from leakkit._errors import LeakkitError
 from leakkit._reading import limits
@@ -206,7 +206,7 @@ def _zip(stream: Stream, file: IO[Any] | None) -> Iterator[tuple[str, Callable[[
 
 
 def _tar(stream: Stream) -> Iterator[tuple[str, Callable[[], Any]]]:
-    with tarfile.open(fileobj=stream, mode="r|") as archive:
+    with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|") as archive:
         for member in archive:
             if member.isfile():
                 _check_size(member.size)

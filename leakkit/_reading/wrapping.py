@@ -9,12 +9,17 @@ _SAMPLE, _LOOKS = 100_000, 4  # characters of a chunk; chunks that hold a log
 _WIDTHS = range(40, 320)
 _UNFINISHED = re.compile(
     r"\s*(?:(?:at|by) 0x\w+:(?!.*(?:\)|\?\?\?)$)|Host Frame:(?!.*(?:\[0x\w+\]|:\d+$))|#\d+ +0x\w+(?: in(?: \S+)?)?$"
-    r"|\d.* are .*(?:loss|record|of|in)$)"
+    r"|Program hit .*[^.]$|(?:\w+: ?Race|at|and|Device Frame:).*\+0\w* in(?: [^:]*:?)?$|.*\)\+0?x?$)"
 )
+_LOSS_END = re.compile(r"inlossrecord[\d,]{1,20}of[\d,]{1,20}$")
 
 
-def _unfinished(body: str) -> bool:
-    return body.count("(") > body.count(")") or bool(_UNFINISHED.match(body.rstrip()))
+def _unfinished(body: str, rest: str) -> bool:
+    if " bytes in " in body and _LOSS_END.search((body + rest[:100]).replace(" ", "")):
+        return True
+    return (
+        body.count("(") > body.count(")") or body.count("[") > body.count("]") or bool(_UNFINISHED.match(body.rstrip()))
+    )
 
 
 def _rest(mark: marks.Mark, line: str) -> str | None:
@@ -42,7 +47,7 @@ class Unwrapper:
     def join(self, text: str) -> str:
         if not self._width and self._looks < _LOOKS:
             self._looks += 1
-            self._learn(text[:_SAMPLE])
+            self._learn(text)
         if not self._width and not ("\\" in text and "\\\n" in text):
             return text
         lines = text.split("\n")
@@ -76,20 +81,24 @@ class Unwrapper:
         return (len(line) >= self._width and " " not in line.strip("> ")) or (line[-1:] == "-" and line[-2:] != " -")
 
     def _learn(self, text: str) -> None:
-        if text.count("\n==") >= text.count("\n") - text.endswith("\n"):
+        sample = text[:_SAMPLE].rstrip("=\n")
+        if sample.count("\n==") == sample.count("\n"):  # every line has its marker
             return
         lines = text.split("\n")
         marked = [(index, mark) for index, line in enumerate(lines[:-1]) if (mark := marks.find(line))]
-        width = max((len(lines[index]) for index, _ in marked), default=0)
+        sure = [each for each in marked if each[1].marker] or marked
+        width = max((len(lines[index]) for index, _ in sure), default=0)
         if width not in _WIDTHS:
             return
         cut = [
-            (lines[index], mark)
+            (lines[index], mark, rest)
             for index, mark in marked
             if (rest := _rest(mark, lines[index + 1])) and _full(lines[index], rest, width)
             if not lines[index].endswith("\\")
         ]
-        at_width = {line for line, _ in cut if len(line) == width}
-        if any(_unfinished(mark.body) for _, mark in cut) or len(at_width) >= 3:
+        # The longest lines of a log that is not wrapped may be followed by the program's output, but they end well.
+        at_width = {line for line, _, _ in cut if len(line) == width and line[-1] not in ")]"}
+        widest = {lines[index] for index, _ in sure if len(lines[index]) == width}
+        if any(_unfinished(mark.body, rest) for _, mark, rest in cut) or len(at_width) >= max(3, len(widest) / 2):
             self._width = width
-            self._mid_word = sum(len(line) >= width - 1 for line, _ in cut) >= 0.8 * len(cut)
+            self._mid_word = sum(len(line) >= width - 1 for line, _, _ in cut) >= 0.8 * len(cut)

@@ -5,6 +5,7 @@ import gzip
 import html
 import io
 import itertools
+import json
 import lzma
 import random
 import re
@@ -73,6 +74,10 @@ TEXT_ONLY = {
     "line-numbers": each_line(lambda n, line: f"{n:6}\t{line}"),
     "uptime": each_line(lambda n, line: f"[{1000 + n // 3}] {line}"),
     "buildkit": each_line(lambda n, line: f"#12 {n / 100:.3f} {line}"),
+    "log-level": each_line(lambda n, line: f"{'ERROR' if 'SUMMARY' in line or n % 7 == 0 else 'INFO'} | {line}"),
+    "elapsed": each_line(lambda n, line: f"(+{n * 7 % 5}ms) {line}"),
+    "midnight": each_line(lambda n, line: f"{'Thu Dec 31 11' if n < 20 else 'Fri Jan  1 12'}:00:00 {line}"),
+    "json": each_line(lambda n, line: json.dumps({"log": line + "\n", "time": f"T{n}"}, separators=",:")),
     "hex-ids": each_line(lambda n, line: f"{n * 2654435761 % 2**32:08x} {line}"),
     "mail": each_line(lambda _, line: f"> > {line}".rstrip()),
     "colour": each_line(lambda _, line: f"\x1b[1;31m{line[:12]}\x1b[0m{line[12:]}\x1b[K"),
@@ -137,6 +142,13 @@ def test_the_xml_of_valgrind_3_26_is_read_although_ill_formed():
 def test_a_log_after_the_programs_own_table_and_much_output_keeps_its_line_numbers(log):
     logs, clean = leakkit.loads("iteration,used_bytes\n" + "1,2\n" * 400_000 + TEXTS[log]), leakkit.loads(TEXTS[log])
     assert (logs.findings["first_line"] - 400_001).equals(clean.findings["first_line"])
+
+
+@pytest.mark.parametrize("width", [72, 80, 90, 100])
+@pytest.mark.parametrize("name", ["race.cuda12.1.log", "race.hazards.cuda13.0.log", "bad_copy.log.xz"])
+def test_a_short_log_with_few_wrapped_lines(name, width):
+    text = text_of(CS / name)
+    same_tables(leakkit.loads(hard_wrap(width)(text)), leakkit.loads(text))
 
 
 def test_prose_that_quotes_a_headline_is_no_finding():
