@@ -23,7 +23,7 @@ import leakkit
 ROOT = Path(__file__).resolve().parent.parent
 FRAME = re.compile(r"==\d+==\s+(at|by) 0x([0-9A-F]+): (.*?) \((?:in (.*)|(.*):(\d+))\)")
 MEASURE = """
-import json, resource, sys, time, leakkit
+import json, sys, time, leakkit
 start = time.perf_counter(); logs = leakkit.load(sys.argv[1], progress=False)
 middle = time.perf_counter(); leakkit.triage(logs); end = time.perf_counter()
 peak = int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]) * 1024
@@ -64,7 +64,7 @@ def valgrind_logs() -> list[Path]:
 
 
 def versus(name: str, path: Path, peer: str, action: Callable[[], object]) -> None:
-    logs = leakkit.load(path)
+    logs = leakkit.load(path, progress=False)
     ours, theirs, triage = best(lambda: leakkit.load(path, progress=False), action, lambda: leakkit.triage(logs))
     print(
         f"{name}, {path.stat().st_size / 1e6:.1f} MB: load {ours:.3f} s, {peer} {theirs:.3f} s, "
@@ -93,8 +93,8 @@ def large(folder: Path) -> None:
     ):
         for size in (1e8, 1e9):
             path = write(folder / "large.log", logs, size)
-            output = subprocess.check_output([sys.executable, "-c", MEASURE, path])
-            load, triage, peak, findings = json.loads(output)
+            runs = [json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path])) for _ in range(3)]
+            load, triage, peak, findings = min(runs)
             print(
                 f"{name}, {path.stat().st_size / 1e6:,.0f} MB, {findings:,} findings: load {load:.2f} s, "
                 f"triage {triage:.2f} s, peak memory {peak / 1e6:,.0f} MB"

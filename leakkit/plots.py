@@ -191,11 +191,9 @@ def stacks(logs: Logs, table: pd.DataFrame | None = None) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, prune="upper"))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value) if value else "0"))
     keys = [
-        Patch(color=(colour, icicle.FADE), label=verdict)
-        for verdict, colour in COLOURS.items()
-        if verdict in set(findings["verdict"])
+        Patch(color=colour, label=verdict) for verdict, colour in COLOURS.items() if verdict in set(findings["verdict"])
     ]
-    keys += [Patch(color=("#dddddd", icicle.FADE), label="several verdicts")] * (len(keys) > 1)
+    keys += [Patch(color="#dddddd", label="several verdicts")] * (len(keys) > 1)
     axes.legend(
         handles=keys,
         loc="upper left",

@@ -7,11 +7,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from leakkit._analysis.tables import combine
 from leakkit._names import bare, base_name, known, site
 from leakkit._reading.records import LEAK_KINDS
 from leakkit._reading.sanitizer_records import DEVICE_HEAP
@@ -165,13 +167,9 @@ def cells_of(findings: pd.DataFrame) -> list[Cell]:
     if findings.empty:
         return []
     columns: dict[str, Any] = {name: findings[name].array for name in (*_KEYS, "message", "detail")}
-    codes = [
-        pd.factorize(np.asarray(columns[name], dtype=object if name == "site_line" else None))[0] for name in _KEYS
-    ]
-    varieties, variety = _varieties(np.asarray(columns["kind"]), codes[1], np.asarray(columns["message"]))
-    group = np.zeros(len(findings), dtype=np.int64)
-    for part in (*codes, variety):
-        group = pd.factorize(group * (int(part.max()) + 2) + part + 1)[0]
+    varieties, variety = _varieties(np.asarray(columns["kind"]), np.asarray(columns["message"]))
+    keys = (findings[name].fillna(0) if name == "site_line" else findings[name] for name in _KEYS)
+    group = combine(chain((pd.factorize(np.asarray(key))[0] + 1 for key in keys), [variety]))
     order = np.argsort(group, kind="stable")
     starts = np.flatnonzero(np.diff(group[order], prepend=-1))
     first = order[starts]
@@ -193,11 +191,12 @@ def cells_of(findings: pd.DataFrame) -> list[Cell]:
     return [Cell(*row) for row in zip(*values)]
 
 
-def _varieties(kinds: Any, kind_codes: Any, messages: Any) -> tuple[list[str | None], Any]:
+def _varieties(kinds: Any, messages: Any) -> tuple[list[str | None], Any]:
     names: list[str | None] = [None]
     variety = np.zeros(len(kinds), dtype=np.int64)
-    for code, row in zip(*np.unique(kind_codes, return_index=True)):
-        if kinds[row] in ("api-error", "syscall-param", "device-exception", "other"):
+    kind_codes, distinct_kinds = pd.factorize(kinds)
+    for code, kind in enumerate(distinct_kinds):
+        if kind in ("api-error", "syscall-param", "device-exception", "other"):
             rows = kind_codes == code
             which, distinct = pd.factorize(messages[rows])
             words = [match[1] if (match := _ERROR.match(text)) else _VARYING.sub("N", text) for text in distinct]

@@ -34,6 +34,14 @@ def _masked(values: Integers) -> Any:
     return pd.arrays.IntegerArray(values, values == MISSING)
 
 
+def combine(parts: Iterable[Any]) -> Integers:
+    """One code for each distinct row of these columns of codes, numbered in the order that they first appear."""
+    codes: Any = 0
+    for part in parts:
+        codes = pd.factorize(codes * (int(part.max(initial=0)) + 1) + part.astype(np.int64))[0]
+    return np.asarray(codes)
+
+
 def _category(values: Sequence[str | None]) -> tuple[Integers, pd.CategoricalDtype]:
     codes: Codes[str | None] = Codes({None: 0})
     numbers = np.array([codes[value] for value in values], dtype=np.int32) - 1
@@ -110,6 +118,8 @@ def _findings(store: Store, attributions: list[Attribution]) -> tuple[pd.DataFra
     for name in ("bytes", "indirect_bytes", "blocks"):
         number[name][superseded] = MISSING
     which, addresses = pd.factorize(number.pop("address"))
+    spelled = text(None if each == MISSING else hex(int(each) % (1 << 64)) for each in addresses).take(which)
+    del which, addresses
     columns = {
         "finding_id": np.arange(len(shapes), dtype=np.int64),
         "run_id": number["run"],
@@ -124,7 +134,7 @@ def _findings(store: Store, attributions: list[Attribution]) -> tuple[pd.DataFra
         "cut_stack": np.array([each.cut for each in attributions], dtype=bool)[shapes],
         **{name: inferred[name].take(cases) for name in ("noise", "kernel")},
         **{name: lookup.take(codes[name]) for name in ("thread", "block", "detail")},
-        "address": text(None if a == MISSING else hex(a % (1 << 64)) for a in addresses.tolist()).take(which),
+        "address": spelled,
         "access_size": _masked(number["access_size"]),
         "superseded": superseded,
         "first_line": number["first_line"],
@@ -150,9 +160,7 @@ def _infer(
     setting = np.array([settings[run.tool, run.said.get("unsupported", "")] for run in store.runs], dtype=np.int32)
     parts = [shapes, codes["kind"], np.where(leak, 0, codes["message"]), codes["detail"], each, number.pop("device")]
     parts.append(setting[number["run"]])
-    cases = np.zeros(len(shapes), dtype=np.int64)
-    for part in parts:
-        cases = pd.factorize(cases * (int(part.max(initial=0)) + 1) + part)[0]
+    cases = combine(parts)
     first = np.zeros(int(cases.max(initial=-1)) + 1, dtype=np.int64)
     first[cases] = np.arange(len(cases))
     columns: dict[str, list[str | None]] = {"memory": [], "api": [], "noise": [], "kernel": []}

@@ -16,7 +16,6 @@ from leakkit._presentation.canvas import lettering
 from leakkit._presentation.stack_text import is_nameless
 
 _DEPTH, _OWN = 8, 4
-FADE = 0.7  # so that black text reads on every colour
 _LETTERS = 104  # across the whole width
 
 
@@ -64,9 +63,7 @@ def draw(axes: Axes, node: Node, total: int, start: int = 0, depth: int = 0) -> 
         if (share := child.bytes / total) < 0.002:
             break
         colour = COLOURS[min(child.verdicts)] if len(child.verdicts) == 1 else "#dddddd"
-        axes.add_patch(
-            Rectangle((start, depth), child.bytes, 1, facecolor=(colour, FADE), edgecolor="white", linewidth=1.2)
-        )
+        axes.add_patch(Rectangle((start, depth), child.bytes, 1, facecolor=colour, edgecolor="white", linewidth=1.2))
         if (room := int(share * _LETTERS)) >= 7:
             name = label if len(label) <= room else label.rpartition(" ")[2]
             text = f"{shorten(plain(name), room)}\n" * (len(name) <= room or room > 20) + size(child.bytes)
