@@ -108,6 +108,8 @@ def _valgrind_kind(kind: str, message: str, access_size: Any) -> str | None:
         return "Leak"
     if param := re.match(r"Syscall param (\w+\([\w .\[\]*>-]+\)) ", message):
         return f"Param\n   {param[1]}"
+    if kind == "mismatched-free" and " value: " in message:  # Valgrind 3.22 and later
+        return "AlignMismatch" if "alignment" in message else "SizeMismatch"
     if message.startswith("Conditional"):
         return "Cond"
     if kind in ("invalid-read", "invalid-write", "uninitialised-value") and known(access_size) in _SIZES:

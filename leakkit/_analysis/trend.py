@@ -36,6 +36,10 @@ def trend(trace: pd.DataFrame) -> pd.DataFrame:
         if row["samples"]:
             row |= {"start_bytes": int(y[active][0]), "end_bytes": int(y[active][-1])}
         rows.append(row | dict(zip(("shape", "rate", "reason"), _judge(x[active], y[active], per))))
+    busy = {row["source"] for row in rows if row["samples"]}
+    for row in rows:
+        if not row["samples"] and row["source"] in busy:  # the program ran on another GPU
+            row |= {"shape": "flat", "rate": 0.0, "reason": "It was idle throughout."}
     return from_rows(rows, _COLUMNS)
 
 
@@ -51,10 +55,10 @@ def _active(y: Floats, from_inside: bool) -> slice:
     """The samples between start-up and exit. A program's own samples have no idle time around them."""
     start, end, steps = 0, len(y), np.diff(y)
     if from_inside:
-        while end > 1 and y[end - 1] < y[end - 2] and y[end - 1] < y[0]:
+        while end > max(len(y) - 3, 1) and y[end - 1] < min(y[end - 2], y[0]):  # samples after the clean-up
             end -= 1
         return slice(0, end)
-    if y.max() < _CONTEXT and y.min() == 0:
+    if y.max() < _CONTEXT and y[0] == y[-1] == 0:
         return slice(0, 0)
     busy = np.flatnonzero(y > y[0] + _CONTEXT)
     if len(busy) and busy[0] > 0:
@@ -105,7 +109,7 @@ def _judge(x: Floats, y: Floats, per: str) -> tuple[str, float | None, str]:
     late, quiet = steps[steps > count / 10], count - 1 - steps[-1]
     gap = np.diff(steps, prepend=steps[0] if len(steps) > 1 else 0)[len(steps) // 2 :].max()
     if len(late) >= 3 and late[-1] - late[0] >= count / 3 and quiet <= max(2 * gap, count / 5):
-        span = slice(int(count / 10), int(min(steps[-1] + gap, count)))
+        span = slice(int(max(count / 10, late[0] - gap)), int(min(steps[-1] + gap, count)))
         rate = float(np.polyfit(x[span] - x[0], y[span] if len(falls) > 2 else floor[span], 1)[0])
         third = (span.stop - span.start) // 3
         if rate > 0 and floor[span][-1] - floor[span][-1 - max(third, gap)] >= (floor[span][-1] - floor[span][0]) / 12:

@@ -35,7 +35,7 @@ Block = tuple[str, Any]  # (kind, content): the report is built once, then spell
 _FIGURES = ("growth", "causes", "errors", "stacks", "trace")
 _IN_FULL = 8  # causes; a forum post holds 32,000 characters
 _IN_TABLE = 30
-_RECORDS = 2_000  # of one cause, in the log's lines
+_CAUSES, _RECORDS = 200, 2_000  # in the log's lines: causes, and records of each
 _PAGE = (
     '<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
     '<meta name="viewport" content="width=device-width"><style>body{{font-family:system-ui,sans-serif;max-width:860px;'
@@ -225,7 +225,9 @@ def _as_html(kind: str, content: Any, files: dict[str, bytes]) -> str:
 
 def _log_lines(answer: Answer, hide: Redactor) -> Iterator[str]:
     yield from (f"# {heading}: {text}" for heading, text in warnings_of(answer.logs))
-    for row in rows_of(answer.causes):
+    if len(answer.causes) > _CAUSES:
+        yield f"# The first {_CAUSES} of {len(answer.causes):,} causes"
+    for row in rows_of(answer.causes.iloc[:_CAUSES]):
         ids = sorted(_findings(answer.logs, row)["finding_id"].iloc[:_RECORDS])
         shown = f"{len(ids):,} of " * (len(ids) < row["findings"])
         yield f"# {row['verdict']}: {row['title']} ({shown}{plural(row['findings'], 'record')})"

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from helpers import CASES, DRIVER, LOST, MAIN, NASTY_LOG, REACHABLE, call, line_of, loss, need, rows, valgrind
+from helpers import CASES, DRIVER, LOST, MAIN, NASTY_LOG, REACHABLE, call, line_of, loss, need, rows, stack, valgrind
 
 import leakkit
 
@@ -76,6 +76,19 @@ def test_rules_for_a_real_log_are_few_versionless_and_load(forget, build, under_
     for arguments in ([forget], [leakkit.load(CASES / "cudla_semaphore/posted")], [nasty, leakkit.triage(nasty)]):
         logs = under_valgrind(build("faults.c", "gcc"), "lose", flags=[f"--suppressions={rules(*arguments)}"])
         assert rows(logs.findings, "bytes") == [(100,)]
+
+
+@pytest.mark.parametrize(
+    ("headline", "kind"),
+    [
+        ("Mismatched free() / delete / delete []", "Free"),
+        ("Mismatched new/delete size value: 4", "SizeMismatch"),
+        ("Mismatched new/delete alignment alloc value: 64 dealloc value: 32", "AlignMismatch"),
+    ],
+)
+def test_each_mismatch_has_a_kind_of_rule_of_its_own(headline, kind):
+    logs = leakkit.loads(valgrind(errors=[[headline, *stack("free (vg_replace_malloc.c:1)", MAIN)]]))
+    assert f"Memcheck:{kind}\n" in leakkit.suppressions(logs, leakkit.triage(logs))
 
 
 def test_the_file_says_where_no_safe_rule_exists():

@@ -29,6 +29,8 @@ def noisy(values):
         ([500 + 2 * (i // 10) for i in range(60)], "growing", 0.2),
         (noisy([500 + 4 * i for i in range(60)]), "growing", 4),
         ([500 + 100 * (i % 10) + 5 * i for i in range(200)], "growing", 5),
+        ([500] * 30 + [500 + 8 * i for i in range(30)], "growing", 8),
+        ([900 - 5 * i for i in range(30)], "flat", 0),
         ([0] + [500 + 8 * i for i in range(40)], "growing", 8),
         ([500 + 32 * min(i, 8) for i in range(40)], "plateau", 0),
         ([500] + [570] * 30, "plateau", 0),
@@ -54,6 +56,12 @@ def test_idle_time_start_up_and_exit_are_not_growth(idle):
 
 def test_an_idle_gpu_says_nothing():
     assert judge([0] * 30, clock=True)["shape"] == "unclear"
+    assert judge(range(0, 40, 2), clock=True)["shape"] == "growing"
+
+
+def test_an_idle_gpu_beside_a_busy_one_is_flat():
+    text = "seconds,index,memory.used\n" + "".join(f"{x},0,{600 + 2 * x}\n{x},1,0\n" for x in range(20))
+    assert leakkit.trend(leakkit.load_trace(io.StringIO(text)))["shape"].tolist() == ["growing", "flat"]
 
 
 @pytest.mark.parametrize(
