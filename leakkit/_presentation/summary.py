@@ -16,6 +16,7 @@ from leakkit._names import base_name, plural, shorten, size
 
 Row = dict[str, Any]
 _OWNERS = {"user": "yours", "vendor": "NVIDIA's", "third-party": "third party's", "unknown": "owner unknown"}
+_BETWEEN = '<span class="lk-plain"> · </span>'  # shows only where styles are stripped, as on GitHub
 _MOST = 40  # rows; the table has the rest
 
 
@@ -74,13 +75,13 @@ def top_html(answer: Answer) -> str:
     notes = [note(*each) for each in warnings_of(answer.logs)]
     lines = [f'<p class="lk-dim">{escape(text)}</p>' for text in [pairing(answer.pairing)] if text]
     lines += [f"<p>{escape(text)}</p>" for text in trend_lines(answer)]
-    return "".join([*notes, f'<div class="lk-answer">{escape(answer.sentence)}</div>', *lines])
+    return "".join([*notes, f'<p class="lk-answer"><b>{escape(answer.sentence)}</b></p>', *lines])
 
 
 def heading_html(row: Row) -> str:
     return (
-        f'<div class="lk-row">{badge(row["verdict"])} <b class="lk-title">{escape(shorten(row["title"], 110))}</b> '
-        f'<span>{escape(amount(row))}</span> <span class="lk-dim" style="min-width:100px">{owner(row)}</span></div>'
+        f'<div class="lk-row">{badge(row["verdict"])} <b class="lk-title">{escape(shorten(row["title"], 110))}</b>{_BETWEEN}'
+        f'<span>{escape(amount(row))}</span>{_BETWEEN}<span class="lk-dim" style="min-width:100px">{owner(row)}</span></div>'
     )
 
 
