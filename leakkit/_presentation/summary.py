@@ -79,10 +79,12 @@ def top_html(answer: Answer) -> str:
 
 
 def heading_html(row: Row) -> str:
-    return (
-        f'<div class="lk-row">{badge(row["verdict"])} <b class="lk-title">{escape(shorten(row["title"], 110))}</b>{_BETWEEN}'
-        f'<span>{escape(amount(row))}</span>{_BETWEEN}<span class="lk-dim" style="min-width:100px">{owner(row)}</span></div>'
-    )
+    parts = [
+        f'{badge(row["verdict"])} <b class="lk-title">{escape(shorten(row["title"], 110))}</b>',
+        f"<span>{escape(amount(row))}</span>",
+        f'<span class="lk-dim" style="min-width:100px">{owner(row)}</span>',
+    ]
+    return f'<div class="lk-row">{_BETWEEN.join(parts)}</div>'
 
 
 def words_html(row: Row, always: bool = False) -> str:
