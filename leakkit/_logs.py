@@ -11,7 +11,7 @@ import pandas as pd
 from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge
 from leakkit._markup import block, escape, note, plain
-from leakkit._names import base_name, listed, plural
+from leakkit._names import base_name, first_few, listed, plural
 from leakkit._reading.store import Text
 
 
@@ -66,7 +66,7 @@ def warnings_of(logs: Logs) -> list[tuple[str, str]]:
     for (code, _), ((source, message), *more) in shared.items():
         named = f"{base_name(source)}: " * (code != "unreadable" and logs.runs["source"].nunique() > 1)
         others = list(dict.fromkeys(base_name(each) for each, _ in more if each != source))
-        also = listed(others[:3] + [f"{len(others) - 3:,} more"] * (len(others) > 3)) if others else ""
+        also = first_few(others) if others else ""
         found.append((code, f"{named}{message}" + f" Likewise {also}." * bool(also)))
     return found
 

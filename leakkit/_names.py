@@ -76,6 +76,11 @@ def listed(items: list[Any], word: str = "and") -> str:
     return f"{', '.join(most)} {word} {last}" if most else last
 
 
+def first_few(items: list[str]) -> str:
+    """`a, b, c and 9 more`."""
+    return listed(items if len(items) <= 3 else [*items[:3], f"{len(items) - 3:,} more"])
+
+
 def joined(*parts: str | None) -> str:
     """Words or sentences, of which any may be absent."""
     return " ".join(part for part in parts if part)

@@ -13,7 +13,7 @@ from leakkit._analysis.growth import Iterations, Runs
 from leakkit._analysis.tables import rows_of
 from leakkit._analysis.trend import trend
 from leakkit._analysis.triage import triage
-from leakkit._analysis.verdict import ALARMS
+from leakkit._analysis.verdict import ALARMS, FAULTS
 from leakkit._logs import Logs
 from leakkit._names import listed, plural, size
 
@@ -23,7 +23,7 @@ CANNOT_TELL = {
     "truncated": "a log is cut off or an excerpt",
     "unreadable": "a file could not be read",
 }
-_INCOMPLETE = {"unprinted": "not every report was printed", "totals-differ": "the records do not add up to the summary"}
+INCOMPLETE = {"unprinted": "not every report was printed", "totals-differ": "the records do not add up to the summary"}
 STAND_IN = "stand-in library"  # in a label, it keeps NVIDIA's name off the verdicts
 _START_UP = ("CUDA start-up", "Kernel loading", "Library loading", "C++ exception pool", "MPI start-up")
 _WHOSE = {
@@ -51,7 +51,7 @@ class Answer:
     @property
     def sentence(self) -> str:
         rows, codes = rows_of(self.causes), set(self.logs.notices["code"])
-        doubts = [words for code, words in (CANNOT_TELL | _INCOMPLETE).items() if code in codes]
+        doubts = [words for code, words in (CANNOT_TELL | INCOMPLETE).items() if code in codes]
         unseen = self._unseen(rows, codes)
         found = _alarms(rows, bool(self.logs.runs["label"].str.contains(STAND_IN).any())) + _traces(self.trends)
         if found:
@@ -93,7 +93,7 @@ class Answer:
     def status(self, causes: pd.DataFrame | None = None) -> int:
         """1 for a leak or an error; 2 for input that could not be used; 3 when the logs cannot tell; else 0."""
         verdicts, codes = set((self.causes if causes is None else causes)["verdict"]), set(self.logs.notices["code"])
-        if verdicts & {"leak", "error"}:
+        if verdicts & set(FAULTS):
             return 1
         if "unreadable" in codes:
             return 2

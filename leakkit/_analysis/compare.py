@@ -13,7 +13,7 @@ import pandas as pd
 from leakkit._analysis.causes import LOST
 from leakkit._analysis.tables import TEXT, from_rows, rows_of
 from leakkit._analysis.triage import COLUMNS, NAMING, triage
-from leakkit._analysis.verdict import ALARMS, VERDICTS
+from leakkit._analysis.verdict import ALARMS, FAULTS, VERDICTS
 from leakkit._logs import Logs
 from leakkit._names import bare, base_name, site
 from leakkit._reading.records import LEAK_KINDS
@@ -135,7 +135,7 @@ def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> R
 
 
 def _is_fault(row: Row) -> bool:
-    return row["verdict"] in ("leak", "error")
+    return row["verdict"] in FAULTS
 
 
 def _change(old: Row, new: Row, row: Row) -> str:

@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from leakkit._analysis.verdict import ALARMS
 from leakkit._logs import Logs
 from leakkit._names import base_name
 
@@ -34,8 +35,8 @@ def environment(logs: Logs) -> dict[str, str]:
 
 def still_needed(logs: Logs, causes: pd.DataFrame) -> list[str]:
     known, runs = environment(logs), logs.runs
-    memory = causes[causes["bytes"].notna() & causes["verdict"].isin(["leak", "suspect"])]
-    alarms = causes[causes["verdict"].isin(["leak", "error", "suspect"])]
+    alarms = causes[causes["verdict"].isin(ALARMS)]
+    memory = alarms[alarms["bytes"].notna()]
     wanted = {
         "A minimal program that shows it, and how to build it": True,
         "The command that was run": runs["command"].isna().all(),

@@ -13,7 +13,7 @@ from leakkit._analysis.origins import UNLOADED
 from leakkit._analysis.ownership import Owners, Ownership
 from leakkit._analysis.verdict import Verdict
 from leakkit._knowledge import Knowledge, Noise, matches
-from leakkit._names import bare, base_name, joined, listed, plural, size
+from leakkit._names import bare, base_name, first_few, joined, listed, plural, size
 
 # From one run, repetition is all there is to go by. A released handle leaves a few single blocks behind; a held one
 # leaves dozens, and one in each of its records for every call.
@@ -57,7 +57,7 @@ class MemoryJudge:
         """One verdict for what several calls each left behind."""
         growth, total = self.runs.growth(cause), sum(cell.bytes for cell in self.runs.counted(cause))
         calls = list(dict.fromkeys(cell.api for cell in cause.cells if cell.api))
-        named = listed(calls[:3] + [f"{len(calls) - 3} more"] * (len(calls) > 3)) if calls else "calls"
+        named = first_few(calls) if calls else "calls"
         proof = _no_growth(growth) if growth else "Only growth can prove that it is taken once."
         reason = f"{size(total)} of host memory, left by the first use of {named}. {proof}"
         return Verdict("one-time", "vendor", "First use of NVIDIA calls", reason, _NOTHING, growth=growth)

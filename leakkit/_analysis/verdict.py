@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from leakkit._analysis.growth import Growth
 
 VERDICTS = ("leak", "error", "suspect", "one-time", "artifact")  # worst first
-ALARMS = VERDICTS[:3]
+FAULTS, ALARMS = VERDICTS[:2], VERDICTS[:3]
 OWNERS = ("user", "vendor", "third-party", "unknown")
 
 

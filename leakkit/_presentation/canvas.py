@@ -14,19 +14,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
-from leakkit._analysis.answer import CANNOT_TELL
+from leakkit._analysis.answer import CANNOT_TELL, INCOMPLETE
 from leakkit._markup import plain
 from leakkit._names import shorten, size
 
 WIDTH = 8.0  # inches, at 100 to the inch
 INK, DIM, GRID = "#1a1a1a", "#555555", "#e3e3e3"
 _MARGIN = 0.25
-_CAVEATS = CANNOT_TELL | {
-    "reachable-hidden": "reachable blocks are not listed",
-    "no-leak-check": "a run had no leak check",
-    "unprinted": "not every report was printed",
-    "totals-differ": "the records do not add up to the summary",
-}
+_UNSEEN = {"reachable-hidden": "reachable blocks are not listed", "no-leak-check": "a run had no leak check"}
+_CAVEATS = CANNOT_TELL | _UNSEEN | INCOMPLETE
 
 
 class Chart(Figure):

@@ -18,6 +18,7 @@ from leakkit._analysis.compare import compare
 from leakkit._analysis.suppressions import suppressions
 from leakkit._analysis.tables import TEXT, rows_of
 from leakkit._analysis.triage import triage
+from leakkit._analysis.verdict import FAULTS
 from leakkit._errors import LeakkitError
 from leakkit._loading import assemble, read
 from leakkit._logs import Logs, warnings_of
@@ -170,8 +171,8 @@ def _triage(args: argparse.Namespace) -> int:
             answer, causes=answer.causes.assign(change=answer.causes["cause_id"].map(current).astype(TEXT))
         )
         failing = answer.causes.loc[[is_regression(row) for row in rows_of(answer.causes)]]
-        fixed = (changes["change"].eq("fixed") & changes["verdict"].isin(["leak", "error"])).sum()
-        for row in rows_of(changes[changes["note"].notna() & changes["verdict"].isin(["leak", "error"])]):
+        fixed = (changes["change"].eq("fixed") & changes["verdict"].isin(FAULTS)).sum()
+        for row in rows_of(changes[changes["note"].notna() & changes["verdict"].isin(FAULTS)]):
             print(plain(f"leakkit: {row['title']}: {row['note']}"), file=sys.stderr)
         print(f"leakkit: against the baseline, {len(failing)} new or grown, {fixed} fixed.", file=sys.stderr)
     if args.format == "csv":  # the one format with no place for them

@@ -20,6 +20,7 @@ from leakkit._analysis.tables import rows_of
 from leakkit._analysis.verdict import ALARMS
 from leakkit._logs import warnings_of
 from leakkit._markup import markdown, plain
+from leakkit._names import joined
 from leakkit._presentation import summary
 
 _LEVELS = {"leak": "error", "error": "error", "suspect": "warning", "one-time": "note", "artifact": "note"}
@@ -95,9 +96,7 @@ def _sarif(answer: Answer) -> str:
         result = {
             "ruleId": row["verdict"],
             "level": _LEVELS[row["verdict"]],
-            "message": _message(
-                " ".join(filter(None, [row["label"] and f"({row['label']})", row["reason"], row["advice"]]))
-            ),
+            "message": _message(joined(row["label"] and f"({row['label']})", row["reason"], row["advice"])),
             "locations": [{"physicalLocation": physical}],
             "partialFingerprints": {"leakkit/v1": fingerprint},
             "properties": {

@@ -108,7 +108,7 @@ class Store:
         return rows
 
     def _rows(self, count: int) -> range:
-        start = len(self.string_codes) // len(STRINGS)
+        start = len(self)
         if start + count > limits.FINDINGS:
             raise LeakkitError(f"more than the limit of {limits.FINDINGS:,} findings; load fewer logs at a time")
         return range(start, start + count)

@@ -66,8 +66,8 @@ class Job:
             words = [self.tool, *flags, "--log-file", pattern, *words]
         elif self.tool == "asan":
             env = env | {
-                name: ":".join(filter(None, [env.get(name), *settings, f'log_path="{raw}"']))
-                for name, settings in (("ASAN_OPTIONS", flags), ("LSAN_OPTIONS", flags))
+                name: ":".join(filter(None, [env.get(name), *flags, f'log_path="{raw}"']))
+                for name in ("ASAN_OPTIONS", "LSAN_OPTIONS")
             }
         try:
             with (

@@ -78,9 +78,7 @@ class Explorer(w.VBox):
     @property
     def logs(self) -> Logs:
         """Everything that is loaded, with the counts that were typed in."""
-        logs = self._inputs.logs
-        if logs is None:
-            raise LeakkitError("The explorer has no logs yet. Add one, then run this cell again.")
+        logs = self._loaded()
         return replace(
             logs, runs=logs.runs.assign(iterations=integers(map(self._inputs.counts.get, logs.runs["run_id"])))
         )
@@ -88,12 +86,19 @@ class Explorer(w.VBox):
     @property
     def findings(self) -> pd.DataFrame:
         """The findings that pass the filters, each with its cause's id, verdict and owner."""
-        return self._shown[0].copy() if self.logs else pd.DataFrame()
+        self._loaded()
+        return self._shown[0].copy()
 
     @property
     def causes(self) -> pd.DataFrame:
         """The rows of `triage` that pass the filters."""
-        return self._shown[1].copy() if self.logs else pd.DataFrame()
+        self._loaded()
+        return self._shown[1].copy()
+
+    def _loaded(self) -> Logs:
+        if self._inputs.logs is None:
+            raise LeakkitError("The explorer has no logs yet. Add one, then run this cell again.")
+        return self._inputs.logs
 
     def _analyse(self, fresh: bool = True) -> None:
         show(self._results, self._inputs.logs)

@@ -100,7 +100,7 @@ class Inputs(w.VBox):
         if self.logs:
             left = without(self.logs, source)
             self.logs = left if len(left.runs) or len(left.traces) else None
-            self.counts = {run: count for run, count in self.counts.items() if run in set(left.runs["run_id"])}
+            self.counts = {run: self.counts[run] for run in left.runs["run_id"].tolist() if run in self.counts}
         self._refresh()
 
     def _set_count(self, run: int, box: w.Text) -> None:
