@@ -35,7 +35,7 @@ def compare(before: Logs | pd.DataFrame, after: Logs | pd.DataFrame, released: I
     """One row per cause: `new`, `grown`, `unchanged`, `shrunk` or `fixed`. Each side is logs, or a table from `triage`.
 
     Causes are matched by call, function and file, so an edit may move their lines. `change` is missing, and `note`
-    says why, when a cause is gone or smaller but the later logs could not have shown all of it.
+    says why, when a cause seems gone, smaller or (for an alarm) the same, but the later logs could hide some of it.
     """
     tables = [triage(side, released=released) if isinstance(side, Logs) else side for side in (before, after)]
     old, new = (rows_of(table, COLUMNS, "compare", "leakkit.load or leakkit.triage") for table in tables)
@@ -122,7 +122,7 @@ def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> R
         if side is None:
             row |= {f"{name}_{suffix}": 0 for name in ("bytes", "count") if row[name] is not None}
     row["change"] = "new" if old is None else "fixed" if new is None else _change(old, new, row)
-    if old and row["change"] in ("fixed", "shrunk") and (why := _unseen(old, before, after)):
+    if old and (why := _unseen(old, row["change"], before, after)):
         row |= {"change": None, "note": why} | ({} if new else {"bytes_after": None, "count_after": None})
     elif old and row["change"] == "fixed":
         row["verdict"] = old["verdict"]
@@ -163,16 +163,17 @@ def _change(old: Row, new: Row, row: Row) -> str:
     return "fixed" if old["verdict"] in ALARMS and new["verdict"] not in ALARMS else "shrunk"
 
 
-def _unseen(old: Row, before: Notices, notices: Notices) -> str | None:
-    """Why the later runs could not have shown this cause in full."""
-    if notices is None:
+def _unseen(old: Row, change: str, before: Notices, notices: Notices) -> str | None:
+    """Why the later runs could not have shown this cause in full, where that puts `change` in doubt."""
+    if notices is None or change in ("new", "grown") or (change == "unchanged" and old["verdict"] not in ALARMS):
         return None
     runs = [set(codes) for tool, codes in notices if tool == old["tool"]]
     if not runs:
         return f"No later log is from {old['tool']}, which found it."
     blind = set(_BLIND)
-    shallower = {"shallow-stacks"}.difference(*(codes for _, codes in before or ()))
-    if old["kind"] in LEAK_KINDS:
-        blind |= {"no-leak-check"} if old["kind"] in LOST else {"no-leak-check", "reachable-hidden"}
-    found = sorted((blind | shallower) & set().union(*runs))
-    return f"The later logs may not show it ({', '.join(found)})." if found else None
+    if change != "unchanged":  # these hide a cause whole; only the others can cap its size
+        blind |= {"shallow-stacks"}.difference(*(codes for _, codes in before or ()))
+        if old["kind"] in LEAK_KINDS:
+            blind |= {"no-leak-check"} if old["kind"] in LOST else {"no-leak-check", "reachable-hidden"}
+    found = sorted(blind & set().union(*runs))
+    return f"The later logs may not show all of it ({', '.join(found)})." if found else None

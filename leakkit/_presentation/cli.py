@@ -24,7 +24,7 @@ from leakkit._loading import assemble, read
 from leakkit._logs import Logs, warnings_of
 from leakkit._markup import plain
 from leakkit._presentation import lab
-from leakkit._presentation.exports import FORMATS, is_regression
+from leakkit._presentation.exports import FORMATS, is_in_doubt, is_regression
 from leakkit._reading.sources import expand
 from leakkit._recording import TOOLS, record
 
@@ -156,7 +156,7 @@ def _warn(logs: Logs, about: str = "") -> None:
 
 def _triage(args: argparse.Namespace) -> int:
     answer = Answer.of(_load(args, args.logs), args.iterations, args.released)
-    failing = answer.causes
+    failing, in_doubt = answer.causes, 0
     if args.baseline:
         before = _load(args, args.baseline)
         _warn(before, "baseline: ")
@@ -171,14 +171,16 @@ def _triage(args: argparse.Namespace) -> int:
             answer, causes=answer.causes.assign(change=answer.causes["cause_id"].map(current).astype(TEXT))
         )
         failing = answer.causes.loc[[is_regression(row) for row in rows_of(answer.causes)]]
+        in_doubt = sum(map(is_in_doubt, rows_of(answer.causes)))
         fixed = (changes["change"].eq("fixed") & changes["verdict"].isin(FAULTS)).sum()
         for row in rows_of(changes[changes["note"].notna() & changes["verdict"].isin(FAULTS)]):
             print(plain(f"leakkit: {row['title']}: {row['note']}"), file=sys.stderr)
-        print(f"leakkit: against the baseline, {len(failing)} new or grown, {fixed} fixed.", file=sys.stderr)
+        doubt = f", {in_doubt} that the logs cannot compare" if in_doubt else ""
+        print(f"leakkit: against the baseline, {len(failing)} new or grown, {fixed} fixed{doubt}.", file=sys.stderr)
     if args.format == "csv":  # the one format with no place for them
         _warn(answer.logs)
     sys.stdout.write(FORMATS[args.format](answer))
-    return answer.status(failing)
+    return answer.status(failing) or (3 if in_doubt else 0)
 
 
 def _report(args: argparse.Namespace) -> int:

@@ -38,6 +38,11 @@ def is_regression(row: dict[str, Any]) -> bool:
     return row["verdict"] in ALARMS and row.get("change", "new") in ("new", "grown")
 
 
+def is_in_doubt(row: dict[str, Any]) -> bool:
+    """An alarm that the baseline has too, in logs that could hide its growth."""
+    return row["verdict"] in ALARMS and row.get("change", "new") is None
+
+
 def _table(answer: Answer) -> str:
     return summary.as_text(answer, min(shutil.get_terminal_size((110, 24)).columns, 120)) + "\n"
 
@@ -151,7 +156,9 @@ def _junit(answer: Answer) -> str:
         ("notice", code, "error" if code in CANNOT_TELL else None, text) for code, text in warnings_of(answer.logs)
     ]
     for row in rows_of(answer.causes):
-        outcome = ("error" if row["verdict"] == "suspect" else "failure") if is_regression(row) else None
+        outcome = "error" if is_in_doubt(row) else None
+        if is_regression(row):
+            outcome = "error" if row["verdict"] == "suspect" else "failure"
         cases.append(
             (row["verdict"], f"{row['title']} [{row['cause_id']}]", outcome, f"{row['reason']} {row['advice']}")
         )

@@ -10,6 +10,7 @@ import pytest
 from helpers import CASES, DATA, DESTROY, FORGET, LOST, MAIN, NASTY_LOG, SAMPLE, loss, need, text_of, valgrind
 from markdown_it import MarkdownIt
 
+import leakkit
 from leakkit._presentation.cli import main
 
 CS = DATA / "compute-sanitizer"
@@ -61,6 +62,16 @@ def leak(line, size):
 )
 def test_exit_status(run, arguments, status):
     assert run("triage", *arguments)[0] == status
+
+
+def test_a_leak_at_the_print_limit_does_not_pass_as_unchanged(run):
+    (capped,) = CS.glob("device_leak.n150.*")
+    status, out, err = run("triage", capped, "--baseline", capped, "--format", "junit")
+    assert status == 3 and "cannot compare" in err
+    assert ElementTree.fromstring(out).find(".//testcase[@classname='leakkit.leak']/error") is not None
+    logs = leakkit.load(capped)
+    leak = leakkit.compare(logs, logs).query("verdict == 'leak'")
+    assert leak["change"].isna().all() and "unprinted" in leak["note"].iloc[0]
 
 
 def test_each_format_is_sound_and_keeps_symbols_as_text(run):
