@@ -15,7 +15,7 @@ from typing import Any
 
 import pandas as pd
 
-from leakkit._errors import LeakkitError
+from leakkit._errors import LeakkitError, as_path
 from leakkit._loading import load, load_trace
 from leakkit._logs import Logs
 from leakkit._names import listed
@@ -31,7 +31,7 @@ class Case:
     """
 
     def __init__(self, folder: str | os.PathLike[str], live: bool | None = False) -> None:
-        self._folder = Path(folder)
+        self._folder = as_path(folder, "folder")
         try:
             self._plan: dict[str, Any] = tomllib.loads((self._folder / "case.toml").read_text())
         except (OSError, ValueError) as error:

@@ -25,6 +25,7 @@ from leakkit._reading.sources import Item, Source, Stream, expand, visit
 from leakkit._reading.traces import no_trace, read_trace
 
 Progress = bool | Callable[[str], object]
+SAMPLE = "bundled sample, a real log of a forgotten cuFFT plan, shown because the inbox is empty"
 _QUIET_SECONDS = 2.0
 
 
@@ -95,7 +96,7 @@ def load_trace(*sources: Source) -> pd.DataFrame:
 def inbox(folder: str | os.PathLike[str] = "../data/inbox") -> Logs:
     """Load every file in the inbox. With none there, load the bundled sample, labelled as that."""
     items = [item for item in expand([folder]) if isinstance(item.content, Path) and item.content.is_file()]
-    label = None if items else "bundled sample, a real log of a forgotten cuFFT plan, shown because the inbox is empty"
+    label = None if items else SAMPLE
     return assemble(read(items or expand([kit() / "data/sample"])), _knowledge.gather(None, (), ()), label)
 
 

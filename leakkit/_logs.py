@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 
 import pandas as pd
 
@@ -31,7 +32,7 @@ class Logs:
 
     def lines(self, finding_ids: int | Iterable[int]) -> str:
         """The log's own lines for these findings, without what a CI system or a mail program put before them."""
-        ids = [int(each) for each in (finding_ids if isinstance(finding_ids, Iterable) else [finding_ids])]
+        ids = _ids(finding_ids)
         runs = self.findings.loc[self.findings["finding_id"].isin(ids)].set_index("finding_id")["run_id"].to_dict()
         if unknown := [each for each in ids if each not in runs]:
             raise LeakkitError(f"There is no finding {unknown[0]} in these logs.")
@@ -56,6 +57,15 @@ class Logs:
         return block(*notes, f"<p><b>{escape(self._size())}</b></p>", f'<p class="lk-dim">{hint}</p>')
 
 
+def _ids(given: object) -> list[int]:
+    """One id, a list, or a column of lists as `triage` has it."""
+    if isinstance(given, Integral):
+        return [int(given)]
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise LeakkitError(f"lines() takes finding ids, which are whole numbers, not {given!r}.")
+    return [each for part in given for each in _ids(part)]
+
+
 def warnings_of(logs: Logs) -> list[tuple[str, str]]:
     """(heading, text) for labels and notices. A notice that many runs share is given once."""
     found = [("label", f"{label[:1].upper()}{label[1:]}.") for label in logs.runs["label"].dropna().unique()]
@@ -73,7 +83,7 @@ def warnings_of(logs: Logs) -> list[tuple[str, str]]:
 
 def combined(first: Logs, second: Logs) -> Logs:
     """Both sets of logs, with the second's ids moved past the first's."""
-    shifts = {"run_id": len(first._markers), "finding_id": len(first._text)}
+    shifts = {"run_id": len(first._markers), "forked_from": len(first._markers), "finding_id": len(first._text)}
     tables = {}
     for name in ("runs", "findings", "frames", "notices", "traces"):
         one, other = getattr(first, name), getattr(second, name)

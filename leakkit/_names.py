@@ -16,10 +16,11 @@ _QUALIFIERS = {"const", "volatile", "&", "&&", "noexcept"}
 @lru_cache(maxsize=50_000)
 def bare(function: str) -> str:
     """`int ns::f<T>(T*) const` -> `ns::f`. The tools differ in how much of a signature they print."""
+    function = function.removeprefix("<unnamed>::").replace(" <unnamed>::", " ")
     if function.startswith(("<", "(below", "NVIDIA ")):
         return function
     operators = _OPERATOR.findall(function)
-    text = _OPERATOR.sub("\0", function.replace("(anonymous namespace)::", ""))
+    text = _OPERATOR.sub("\0", function.replace("(anonymous namespace)::", "").replace("::<unnamed>::", "::"))
     depth, kept, seen = 0, [], 0
     for piece in _PIECES.findall(text):
         if piece in "<([":

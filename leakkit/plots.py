@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from leakkit._analysis import selection, triage
-from leakkit._analysis.tables import rows_of
+from leakkit._analysis.tables import require, rows_of
 from leakkit._analysis.trend import axes_of, trend
 from leakkit._analysis.verdict import ALARMS
 from leakkit._logs import Logs
@@ -209,6 +209,7 @@ def stacks(logs: Logs, table: pd.DataFrame | None = None) -> Figure:
 
 def trace(table: pd.DataFrame) -> Figure:
     """Memory over time from `load_trace`, with what `trend` makes of each series."""
+    require(table, ["series", "bytes"], "plots.trace", "leakkit.load_trace")
     rows = sorted(rows_of(trend(table)), key=lambda row: (list(_SHAPES).index(row["shape"]), -(row["rate"] or 0)))
     if not rows:
         return canvas.empty("No trace to show", "The table has no samples.")

@@ -121,6 +121,24 @@ def test_nothing_is_overwritten_unasked(faults, tmp_path):
     assert (tmp_path / ".notes").read_text() == "mine"
 
 
+@pytest.mark.parametrize(("name", "options"), [("fail", []), ("copy", ["--no-such-flag"])])
+def test_a_failed_recording_does_not_replace_the_earlier_one(faults, tmp_path, name, options):
+    leakkit.record([faults, "lose"], out=tmp_path)
+    with pytest.raises(leakkit.LeakkitError, match="earlier recording") as raised:
+        leakkit.record([faults, name], out=tmp_path, options=options, overwrite=True)
+    assert leakkit.load(tmp_path).findings["bytes"].tolist() == [100]
+    drafts = [codes(leakkit.load(folder)) for folder in tmp_path.glob(".new-*")]
+    assert drafts == [{"tool-failed"}] * ("can be loaded" in str(raised.value)) == [{"tool-failed"}] * (not options)
+
+
+def test_under_asan_neither_undefined_behaviour_nor_a_childs_abort_looks_clean(build, tmp_path):
+    program = build("faults.c", "gcc", "-fsanitize=address,undefined")
+    assert "UBSan" in leakkit.record([program, "undefined"], "asan", out=tmp_path / "a").notices["message"][0]
+    program = build("faults.c", "gcc", "-fsanitize=address")
+    table = leakkit.triage(leakkit.record([program, "abort"], "asan", out=tmp_path / "b"))
+    assert rows(table, "verdict", "site_line") == [("error", line_of("faults.c", "abort"))]
+
+
 def test_format_1_opens_and_a_later_or_damaged_one_is_named(tmp_path):
     folder = shutil.copytree(DATA / "recording-format-1", tmp_path / "runs")
     assert leakkit.load(folder).runs["iterations"].tolist() == [2, 8, 32]

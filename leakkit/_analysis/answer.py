@@ -40,6 +40,7 @@ class Answer:
     causes: pd.DataFrame
     trends: pd.DataFrame
     pairing: list[tuple[int, str]]  # (count, source)
+    unchecked: tuple[str, ...] = ()  # the titles of a baseline's alarms that these logs could not have shown
 
     @classmethod
     def of(cls, logs: Logs, iterations: Iterations = None, released: Iterable[str] = ()) -> Answer:
@@ -60,7 +61,7 @@ class Answer:
             text, doubts = f"These logs cannot tell: {listed(doubts)}", []
             text += f"; they show only {listed(harmless)}" if (harmless := _harmless(rows)) else ""
         else:
-            blind = {"reachable blocks", "host memory"}.intersection(unseen)
+            blind = {"reachable blocks", "host memory", "other host memory"}.intersection(unseen)
             clean = "No error" if "no-leak-check" in codes else "Nothing wrong" if blind else "No leak or error"
             text = ", ".join([f"{clean} found", *_harmless(rows)])
         text += f"; but {listed(doubts)}" if doubts else ""
@@ -76,13 +77,16 @@ class Answer:
         unseen = [f"leaks in {plural(unchecked, 'run')}"] * bool(unchecked)
         unseen += ["reachable blocks"] * ("reachable-hidden" in codes or ("asan" in tools and "valgrind" not in tools))
         if not leaks and tools and tools.isdisjoint(("valgrind", "asan")):
-            unseen.append("host memory")
+            unseen.append("other host memory" if any(row["memory"] == "host" for row in rows) else "host memory")
         if (
             not leaks
             and tools <= {"valgrind", "asan"}
             and any(row["library"] == "CUDA driver" or row["rule"] == "CUDA start-up" for row in rows)
         ):
             unseen += ["device memory"] * self.trends.empty
+        if "reachable-hidden" in codes and not self.logs.findings["kind"].eq("possibly-lost").any():
+            possible = self.logs.runs["possibly_lost_bytes"].fillna(0).max()
+            unseen += [f"{size(possible)} that is possibly lost"] * bool(possible)
         if suppressed := self.logs.runs["suppressed_bytes"].fillna(0).max() if len(self.logs.runs) else 0:
             unseen.append(f"{size(suppressed)} that was suppressed")
         if len(allocations := self.logs.runs["allocations"].dropna()) and not allocations.any():

@@ -109,7 +109,7 @@ class Attributor:
         # Code that dlclose removed has no names left. It may be the user's own plugin, whatever loaded it.
         if not foreign and NOBODY in libraries and _was_called(stack):
             result.api, result.library = None, UNLOADED
-            result.rules = tuple(rule for rule in result.rules if rule.bytes)
+            result.rules = tuple(rule for rule in result.rules if rule.bytes or rule.verdict == "suspect")
 
     def _is_entry(self, stack: Stack, index: int, names: list[str | None]) -> bool:
         library, name, module = stack.libraries[index], names[index], stack.places[index].module or ""

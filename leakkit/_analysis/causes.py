@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
+from leakkit._analysis.attribution import RUNTIME
 from leakkit._analysis.tables import combine
 from leakkit._names import bare, base_name, known, site
 from leakkit._reading.records import LEAK_KINDS
@@ -20,7 +21,7 @@ from leakkit._reading.sanitizer_records import DEVICE_HEAP
 
 Value = TypeVar("Value")
 LOST = ("definitely-lost", "indirectly-lost", "leaked")
-_ERROR = re.compile(r"Program hit (\w+(?: \d+)?)")
+_ERROR = re.compile(r"Program hit (error \d+|[\w ]{1,80}?(?= \(error)|\w+)")
 _VARYING = re.compile(r"0x\w+|\d+")
 _KEYS = (
     "run_id", "kind", "memory", "api", "site_function", "site_file", "site_line", "library", "caller", "cut_stack",
@@ -58,6 +59,12 @@ class Cell(NamedTuple):
     def place(self) -> tuple[str | None, str | None, int | None]:
         """The site as every tool would spell it."""
         return self.function and bare(self.function), self.file and base_name(self.file), self.line
+
+    @property
+    def named_by_kernel(self) -> str | None:
+        """A library's kernel, where the call is a mere launch or has no site. Its namespace may hold a version."""
+        vague = self.library in RUNTIME or not any(self.place)
+        return self.kernel.rpartition("::")[2] if self.kernel and vague else None
 
 
 @dataclass
@@ -227,7 +234,7 @@ def _key(cell: Cell, ending_inside: set[str | None]) -> tuple[Any, ...]:
         return "noise", cell.noise, cell.memory
     call = cell.api or cell.library
     if cell.kind not in LEAK_KINDS:
-        return "fault", cell.kind, cell.memory, call, *cell.place, cell.variety
+        return "fault", cell.kind, cell.memory, call, *cell.place, cell.variety, cell.named_by_kernel
     if cell.cut and cell.caller != "third-party" and (not cell.api or cell.library in (*ending_inside, "CUDA driver")):
         # Such a stack may be start-up or anything else, so what is lost stays apart from the rest.
         return "cut", cell.memory, cell.library, cell.kind in LOST

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import accumulate
@@ -15,7 +16,7 @@ from leakkit._analysis.tables import TEXT, from_rows, rows_of
 from leakkit._analysis.triage import COLUMNS, NAMING, triage
 from leakkit._analysis.verdict import ALARMS, FAULTS, VERDICTS
 from leakkit._logs import Logs
-from leakkit._names import bare, base_name, site
+from leakkit._names import bare, base_name, site, size
 from leakkit._reading.records import LEAK_KINDS
 
 Row = dict[str, Any]
@@ -28,6 +29,7 @@ _COLUMNS = {
     **dict.fromkeys(("note", "label"), TEXT),
 }
 _JITTER = 0.01  # start-up moves by this much between identical runs
+_MARGIN = 0.25  # a rate or a lost share is less steady than a total
 _BLIND = {"truncated", "tool-failed", "unsupported", "unprinted", "totals-differ"}
 
 
@@ -60,11 +62,12 @@ def identity(row: Row) -> tuple[Any, ...]:
     function, file = row["site_function"], row["site_file"]
     if row["rule"] or not (function or file):
         return (row["cause_id"],)
-    kind = "memory" if row["kind"] in LEAK_KINDS else row["kind"]
-    error = row["title"].partition(" ")[0] if kind == "api-error" else None
+    # A fault's title says which error it is, then in which call or library's kernel, then where.
+    error, *inside = re.split(" (?:in|at) ", row["title"])
+    kernel = (row["kernel"] or "").rpartition("::")[2]
     return (
-        kind,
-        error,
+        "memory" if row["kind"] in LEAK_KINDS else error,
+        kernel if row["library"] and kernel in inside else None,
         row["memory"],
         row["api"] or row["library"],
         function and bare(function),
@@ -85,10 +88,17 @@ def _match(
     for side, rows in enumerate((old, new)):
         for row in sorted(rows, key=lambda row: row["site_line"] or 0):
             groups[key(row)][side].append(row)
-    found = [pair for olds, news in groups.values() for pair in _align(olds, news)]
+    found = [pair for olds, news in groups.values() for pair in _align(olds, news) if not _other_path(*pair)]
     pairs += found
     taken = {id(row) for pair in found for row in pair}
     return [row for row in old if id(row) not in taken], [row for row in new if id(row) not in taken]
+
+
+def _other_path(old: Row, new: Row) -> bool:
+    """Memory of another size, asked for by other functions, shares no more than a helper with the old."""
+    callers = [set(row["callers"].split(", ")) for row in (old, new) if row["callers"]]
+    each = [(row["bytes"] or 0) / (row["blocks"] or 1) for row in (old, new)]
+    return len(callers) == 2 and callers[0].isdisjoint(callers[1]) and each[1] < each[0] and new["bytes"] < old["bytes"]
 
 
 def _align(old: list[Row], new: list[Row]) -> list[tuple[Row, Row]]:
@@ -124,6 +134,8 @@ def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> R
     row["change"] = "new" if old is None else "fixed" if new is None else _change(old, new, row)
     if old and (why := _unseen(old, row["change"], before, after)):
         row |= {"change": None, "note": why} | ({} if new else {"bytes_after": None, "count_after": None})
+    elif old and new and row["change"] == "shrunk" and _is_fault(new) and bool(old["growth"]) != bool(new["growth"]):
+        row |= {"change": None, "note": "Only one side has iteration counts, so the later run may simply be shorter."}
     elif old and row["change"] == "fixed":
         row["verdict"] = old["verdict"]
     if old and new and not row["note"] and old["site_line"] != new["site_line"]:
@@ -138,8 +150,12 @@ def _is_fault(row: Row) -> bool:
     return row["verdict"] in FAULTS
 
 
+def _exceeds(now: float | None, was: float | None) -> bool:
+    return (now or 0) > (was or 0) * (1 + _MARGIN)
+
+
 def _change(old: Row, new: Row, row: Row) -> str:
-    at = [{count: size for count, size, _ in side["growth"]} for side in (old, new)]
+    at = [{count: held for count, held, _ in side["growth"]} for side in (old, new)]
     blocks = abs((new["blocks"] or 0) - (old["blocks"] or 0))
     was, now = (side["bytes"] if side["bytes"] is not None else side["count"] or 0 for side in (old, new))
     if all(at) and max(at[0]) != max(at[1]):  # the longest runs differ, so their sizes say nothing
@@ -156,6 +172,14 @@ def _change(old: Row, new: Row, row: Row) -> str:
         return "grown" if now > was else "new"
     if _is_fault(old) and new["verdict"] not in ALARMS and old["kind"] != new["kind"]:
         return "fixed"
+    # Set-up on the same line may have shrunk by more than the leak has grown.
+    if _is_fault(new) and now <= was * (1 + _JITTER):
+        if all(at) and _exceeds(new["bytes_per_iteration"], old["bytes_per_iteration"]):
+            row["note"] = f"It grew by {size(old['bytes_per_iteration'] or 0)} per iteration before."
+            return "grown"
+        if max(at[0], default=0) == max(at[1], default=0) and _exceeds(new["lost_bytes"], old["lost_bytes"]):
+            row["note"] = f"Only {size(old['lost_bytes'] or 0)} of it was lost before."
+            return "grown"
     if was == now or (abs(now - was) <= _JITTER * was and not (alarm and blocks >= 3)):
         return "unchanged"
     if now > was:

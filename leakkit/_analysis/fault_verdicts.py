@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from leakkit._analysis.attribution import RUNTIME
 from leakkit._analysis.causes import Cause, Cell
 from leakkit._analysis.growth import Runs
 from leakkit._analysis.notices import MORE_FRAMES
@@ -74,7 +75,9 @@ class FaultJudge:
         others = [stack for each in ids for stack in self.stacks.of(each)[1:]]
         reason = joined(reason, _detail(cell), *_related(others), _consequences(cause))
         name = cell.variety if cell.kind == "api-error" and len(cell.variety or "") < 60 else fault.title
-        call = cause.api or cause.library
+        if cell.kind in ("invalid-read", "invalid-write") and any(role == "freed" for role, _ in stacks):
+            name = f"{name} after free" if "inside" in (cell.detail or "inside") else name
+        call = cell.named_by_kernel or cause.api or cause.library
         verdict = "suspect" if cell.kind == "unused-memory" else "error"
         advice = self._advice(cause, owner, fault.advice, stacks)
         return Verdict(verdict, owner, joined(name, call and f"in {call}", cause.at), reason, advice)
@@ -98,11 +101,12 @@ class FaultJudge:
         if cell.kind == "api-error" and _STICKY.search(cell.message):
             return "An earlier kernel failed, and this call only reports it. Find it with compute-sanitizer's memcheck."
         if owner != "user" and cause.library:
-            advice = f"It happens inside {cause.library}, which may only be using what it was given. "
-            advice += "Check the call's pointers and sizes before you report it."
+            inside = "a library's kernel" if cell.kernel and cause.library in RUNTIME else cause.library
+            advice = f"It happens inside {inside}, which may only be using what it was given. "
+            advice += "Check the call's arguments before you report it."
         if cell.cut and not cell.kernel:
             advice += f" Record again with {MORE_FRAMES[tool]} to see the caller."
-        elif cell.caller == "user" and not cause.site[2]:
+        elif cell.caller == "user" and not cause.site[2] and "-lineinfo" not in advice:
             advice += f" Build with {'-lineinfo' if cell.kernel else '-g'} to see the line."
         if "uninitialised" in cell.message and tool == "valgrind" and all(role != "origin" for role, _ in stacks):
             advice += " --track-origins=yes shows where it comes from."
@@ -137,8 +141,10 @@ def _related(stacks: list[tuple[str, list[Frame]]]) -> list[str]:
     sites: dict[str, dict[str, None]] = {role: {} for role in _ROLES}
     for role, frames in stacks:
         if role in sites and (frame := next((each for each in frames if each.origin == "user" and each.file), None)):
-            sites[role][site(*frame[:3])] = None
-    return [f"{_ROLES[role]} at {listed(list(found)[:3], 'or')}." for role, found in sites.items() if found]
+            inner = [each.library for each in frames[: frames.index(frame)] if each.origin in ("vendor", "third-party")]
+            inside = f"inside {inner[-1]}, called " if inner and inner[-1] not in RUNTIME else ""
+            sites[role][f"{inside}at {site(*frame[:3])}"] = None
+    return [f"{_ROLES[role]} {listed(list(found)[:3], 'or')}." for role, found in sites.items() if found]
 
 
 def _consequences(cause: Cause) -> str | None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,15 @@ import numpy as np
 from leakkit._analysis.causes import Cause, Cell, counted_runs, families
 from leakkit._errors import LeakkitError
 from leakkit._logs import Logs
-from leakkit._names import base_name, known, listed, plural
+from leakkit._names import base_name, folder_of, known, listed, plural
 
 Iterations = Mapping[Any, int] | Iterable[int] | None
 _ABOUT_ONE = 0.75  # blocks per iteration
 _SLOWER = 0.5  # of the rate before; a cache that is filling up drops below it, a leak does not
 _SLOWER_BYTES = 0.25  # a buffer that doubles is uneven
 _SMALL = 4096  # bytes: a library's late one-off
-_ALARM = ("steady", "falling", "slowing", "slight", "levels", "flat")
+_ALARM = ("steady", "falling", "slowing", "slight", "replaced", "levels", "flat")
+SETTLED = _ALARM[-3:]
 
 
 class Point(NamedTuple):
@@ -37,6 +39,7 @@ class Series:
     runs: tuple[int, ...]
     hides_reachable: bool
     excerpts: bool
+    part: bool = False  # one program or process out of several that ran at each count
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,13 @@ class Growth:
         (n0, bytes0, *_), (n1, bytes1, *_) = self.points[-2:]
         if self.shape == "falling":
             return None
-        return 0.0 if self.shape in ("flat", "levels") else (bytes1 - bytes0) / (n1 - n0)
+        return 0.0 if self.shape in SETTLED else (bytes1 - bytes0) / (n1 - n0)
+
+    @property
+    def step(self) -> tuple[int, int]:
+        """The bytes and blocks that the longest run has over the one before."""
+        before, last = self.points[-2:]
+        return last.bytes - before.bytes, last.blocks - before.blocks
 
 
 class Runs:
@@ -69,6 +78,7 @@ class Runs:
         recorded = {run: n for run, n in zip(ids, logs.runs["iterations"].tolist()) if known(n) is not None}
         self.counts: dict[int, int] = recorded | _given_counts(logs, self.sources, iterations)
         self.series = self._comparable(logs) if self.counts else []
+        self._steps: set[tuple[Series, int, int]] = set()
 
     def _comparable(self, logs: Logs) -> list[Series]:
         run_ids, size = logs.findings["run_id"].to_numpy(), max(self.tools) + 1
@@ -89,7 +99,22 @@ class Runs:
                 empty[tool].append(run)  # it has nothing to hide, so it compares with any view
         series = [Series((*runs, *empty[tool]), hidden, excerpt) for (tool, hidden, excerpt, _), runs in views.items()]
         series += [Series(tuple(runs), False, False) for runs in empty.values()]
-        return [each for each in series if len({self.counts[run] for run in each.runs}) > 1]
+        series += [part for each in series for part in self._parts(each)]
+        return [each for each in dict.fromkeys(series) if len({self.counts[run] for run in each.runs}) > 1]
+
+    def _parts(self, series: Series) -> list[Series]:
+        """So that what one recording, or a forked child, holds cannot cover the growth of another."""
+        parts = defaultdict(list)
+        for run in series.runs:
+            program = re.sub(r"\d+", "", self.commands[run] or ""), self._families[run].root == run
+            parts[program, "*"].append(run)
+            parts[program, folder_of(self.sources[run])].append(run)
+        return [replace(series, runs=tuple(runs), part=True) for runs in parts.values() if tuple(runs) != series.runs]
+
+    def weigh(self, causes: list[Cause]) -> None:
+        """Note each cause's last step, so that `growth` knows one that only takes over another's blocks."""
+        moving = (each for each in map(self.growth, causes) if each and min(map(abs, each.step)) > 1)
+        self._steps = {(each.series, *each.step) for each in moving}
 
     def growth(self, cause: Cause) -> Growth | None:
         amounts: dict[int, list[int]] = defaultdict(lambda: [0, 0])
@@ -107,7 +132,11 @@ class Runs:
                     points[point.iterations] = max(point, points.get(point.iterations, point))
             if len(points) > 1:
                 ordered = tuple(sorted(points.values()))
-                found.append(Growth(shape_of(ordered), ordered, series))
+                growth = Growth(shape_of(ordered), ordered, series)
+                if (series, -growth.step[0], -growth.step[1]) in self._steps:
+                    growth = replace(growth, shape="replaced")
+                if growth.shape == "steady" or not series.part:
+                    found.append(growth)
         return min(found, key=lambda growth: _ALARM.index(growth.shape), default=None)
 
     def counted(self, cause: Cause) -> list[Cell]:
@@ -127,14 +156,15 @@ class Runs:
 def shape_of(points: tuple[Point, ...]) -> str:
     steps = [(b.iterations - a.iterations, b.bytes - a.bytes, b.blocks - a.blocks) for a, b in zip(points, points[1:])]
     for (added, size, blocks), before in zip(steps, points):
-        if size < 0 and (-blocks >= max(2, _ABOUT_ONE * added) or -size >= max(_SMALL, before.bytes / 4)):
+        many = -blocks >= max(2, min(_ABOUT_ONE * added, 0.75 * before.blocks))
+        if size < 0 and (many or -size >= max(_SMALL, before.bytes / 4)):
             return "falling"
     added, size, blocks = steps[-1]
     if blocks >= _ABOUT_ONE * added and size >= 0:
         slower = len(steps) > 1 and blocks / added < _SLOWER * steps[-2][2] / steps[-2][0]
         return "slowing" if slower else "steady"
     if size <= 0:
-        return "levels" if any(step[1] > 0 for step in steps) else "flat"
+        return "levels" if points[-1].bytes > points[0].bytes else "flat"
     if len(steps) > 1 and all(step[1] > 0 for step in steps):
         return "steady" if size / added > _SLOWER_BYTES * steps[-2][1] / steps[-2][0] else "slowing"
     one_off = len(steps) > 1 and size < _SMALL and 0 < blocks <= 0.1 * added

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from leakkit._analysis.attribution import RUNTIME
 from leakkit._analysis.causes import LOST, Cause, Cell
-from leakkit._analysis.growth import Growth, Runs
+from leakkit._analysis.growth import SETTLED, Growth, Runs
 from leakkit._analysis.origins import UNLOADED
 from leakkit._analysis.ownership import Owners, Ownership
 from leakkit._analysis.verdict import Verdict
@@ -74,9 +74,10 @@ class MemoryJudge:
         owner = "vendor" if self.owners.origin(cause) == "vendor" and not framework else "third-party"
         if any(cell.function and matches(rule.functions, bare(cell.function)) for cell in cause.cells):
             owner = "user"  # the rule names a function of the user's own
+        owner = "unknown" if cause.library == UNLOADED and not rule.bytes else owner
         shown = f" It does not grow steadily over {_counts(growth)} iterations." if growth else ""
         reason = f"{amount.removesuffix(',')}. {rule.reason}{shown}"
-        advice = (rule.advice if not growth else "") or _NOTHING
+        advice = (rule.advice if not growth or rule.verdict == "suspect" else "") or _NOTHING
         return Verdict(rule.verdict, owner, rule.name, reason, advice, growth=growth)
 
     def _decide(self, cause: Cause, growth: Growth | None, own: Ownership, amount: str) -> tuple[str, str, str]:
@@ -96,7 +97,7 @@ class MemoryJudge:
             return "leak", self._grows(cause, growth), ""
         if lost and own.owner == "user":
             return "leak", self._lost(cause, amount) + _beside(growth), ""
-        if growth and growth.shape in ("flat", "levels"):
+        if growth and growth.shape in SETTLED:
             if lost and own.owner == "unknown" and cause.category != "cut":
                 return "suspect", f"{self._lost(cause, amount)} {_no_growth(growth)} If it is yours, it is a leak.", ""
             return "one-time", f"{amount} {cause.where}. {_no_growth(growth)}", ""
@@ -221,6 +222,8 @@ def _sizes(growth: Growth) -> str:
 
 
 def _no_growth(growth: Growth) -> str:
+    if growth.shape == "replaced":
+        return f"Over {_counts(growth)} iterations it only trades blocks with another cause: their sum does not grow."
     if growth.shape == "levels":
         return f"It rises and then levels off over {_counts(growth)} iterations, as a cache does."
     return f"It does not grow over {_counts(growth)} iterations."

@@ -24,6 +24,7 @@ _WHOLE_LOG = {
     "asan": "with ASAN_OPTIONS=log_path=run",
 }
 _EXEC = " If it ran another program, as scripts do, add --trace-children=yes or --child-silent-after-fork=yes."
+_LOSSES = ("definitely_lost", "possibly_lost")
 _PRINT_LIMIT = 100  # compute-sanitizer's default
 
 
@@ -73,11 +74,17 @@ def _valgrind(run: Run) -> Iterator[tuple[str, str]]:
     totals, listed = run.totals, run.listed
     searched = "definitely_lost" in totals
     if not listed and (run.leak_check is False or (run.ended and run.banner and not searched and not run.leak_check)):
-        lost = totals.get("definitely_lost")
-        why = f"Valgrind counts {lost:,} bytes as definitely lost, but lists none." if lost else "No leaks are listed."
+        lost = [f"{totals[each]:,} bytes as {each.replace('_', ' ')}" for each in _LOSSES if totals.get(each)]
+        why = f"Valgrind counts {' and '.join(lost)}, but lists none." if lost else "No leaks are listed."
         yield _no_leak_check(run, why)
+        if run.leak_check is False and totals.get("contexts", 0) > run.records:
+            yield _differ("distinct errors", run.records, totals["contexts"])
         return
     reachable = totals.get("still_reachable")
+    if (possible := totals.get("possibly_lost")) and "possibly-lost" not in listed:
+        yield "reachable-hidden", (
+            f"Possibly lost blocks ({possible:,} bytes) are not listed. Run with --show-leak-kinds=all."
+        )  # fmt: skip
     if "still-reachable" not in listed and (reachable or (reachable is None and "reachable-hidden" in run.said)):
         amount = f" ({reachable:,} bytes)" if reachable else ""
         yield "reachable-hidden", (
@@ -91,8 +98,6 @@ def _valgrind(run: Run) -> Iterator[tuple[str, str]]:
             hidden = hidden or kind == "possibly-lost"  # --show-leak-kinds leaves out whole kinds
         elif total != listed[kind]:
             yield _differ(f"bytes {kind.replace('-', ' ')}", listed[kind], total)
-    if hidden:
-        yield "reachable-hidden", "Possibly lost blocks are not listed. Run with --show-leak-kinds=all."
     contexts = totals.get("contexts", run.faults)
     if contexts < run.faults or (contexts > run.records and not hidden):
         yield _differ("distinct errors", run.records, contexts)

@@ -1,9 +1,10 @@
 """Whose code each frame of a stack is."""
 
+import re
 from collections.abc import Sequence
 
 from leakkit._knowledge import Knowledge, Library, matches, matches_path
-from leakkit._names import api_name, bare
+from leakkit._names import api_name, bare, base_name
 from leakkit._reading.records import Place
 
 USER = Library("your code", "user")  # because the user said so
@@ -61,7 +62,7 @@ def _library(place: Place, knowledge: Knowledge) -> Library:
     specific = [library for library in knowledge.libraries if library.name != _INSTALLED]
     for library in specific:
         if matches_path(library.modules, module):
-            return library
+            return _linked_in(place, knowledge) or library if library.origin == "third-party" else library
     if file and file.endswith(".py"):
         name = None  # a script may call its functions anything
     for library in specific:
@@ -71,9 +72,18 @@ def _library(place: Place, knowledge: Knowledge) -> Library:
         if name and matches(library.exports, api_name(name)) and _is_export(place, library):
             return library
     for library in knowledge.libraries:
-        if matches_path(library.modules, module) or matches_path(library.files, file):
+        if matches_path(library.modules, module):
+            return library.named(re.split(r"\.|-\d|-[0-9a-f]{8}", base_name(str(module)))[0])
+        if matches_path(library.files, file):
             return library
     return UNCLAIMED if function or file or module else NOBODY
+
+
+def _linked_in(place: Place, knowledge: Knowledge) -> Library | None:
+    """The CUDA runtime, in a framework that links it statically."""
+    runtime = knowledge.library("CUDA runtime")
+    name = place.function and not place.file and not _has_parameters(place) and api_name(place.function)
+    return runtime if runtime and name and matches(runtime.exports + runtime.functions, name) else None
 
 
 def _has_parameters(place: Place) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from leakkit._analysis.causes import Cause
 from leakkit._analysis.notices import MORE_FRAMES
 from leakkit._analysis.origins import UNLOADED
-from leakkit._knowledge import Knowledge, Pair
+from leakkit._knowledge import Knowledge, Pair, matches
 
 
 class Ownership(NamedTuple):
@@ -79,9 +79,14 @@ class Owners:
         call, stated = releases[0], self._stated(cause, releases)
         if pair.block and any(cell.kind == "leaked" for cell in cause.cells):
             why = f"The very block that {cause.api} returned is still allocated, so {call} was missed for it." * stated
-            return Ownership(
-                "user" if cause.first.caller else "unknown", f"Call {call} for each allocation, on every path.", why
-            )
+            # Without symbols, a static runtime's frames pass for the program's, and only the driver's call has a name.
+            unsure = not str(cause.api).startswith("cuda") and cause.library == "CUDA driver" and not any(cause.site)
+            advice = f"Call {call}{', or its counterpart in the runtime,' * unsure} for each allocation, on every path."
+            return Ownership("user" if cause.first.caller else "unknown", advice, why)
+        if (holder := self._holder(cause, pair)) and self.of(holder).owner == "user":
+            why = f"It may belong to the handle from {holder.api} {holder.at}".strip() + ", which is not released."
+            advice = f"Release that handle first. If this remains, call {call} for each {cause.api}."
+            return Ownership("user", advice, why, call, follows=True)
         if stated:
             return _on_statement(call)
         advice = f"Call {call} for each {cause.api}; if you already do, pass released=['{call}']."
@@ -89,12 +94,19 @@ class Owners:
             return Ownership("unknown", f"{advice} {more}", "The stack ends before it shows who made the call.", call)
         return Ownership("user", advice, release=call)
 
+    def _holder(self, cause: Cause, own: Pair) -> Cause | None:
+        """A leaking pool or context, which keeps bookkeeping for what was made in it, even once that is released."""
+        pairs = ((handle, self.knowledge.acquired_by(handle.api)) for handle in self.handles)
+        return next((h for h, pair in pairs if pair and pair is not own and matches(pair.holds, cause.api)), None)
+
     def _used(self, cause: Cause) -> Ownership | None:
         """Memory that a library took late, for a handle made earlier."""
         pairs = self.knowledge.used_by(cause.api)
         handles = [(handle, pair) for handle in self.handles if (pair := self.knowledge.acquired_by(handle.api))]
         for handle, pair in sorted(handles, key=lambda each: each[1] not in pairs):
-            related = pair in pairs or (pair.uses and cause.library == handle.library and cause.first.caller == "user")
+            thread = not (cause.api or cause.first.caller)  # one that the library started for the handle
+            alike = cause.library == handle.library and (pair.uses or pair.holds)
+            related = pair in pairs or (alike and (thread or cause.first.caller == "user"))
             if related and (owner := self.of(handle)).owner in ("user", "vendor"):
                 why = f"It probably belongs to the handle from {handle.api} {handle.at}"
                 if owner.owner == "vendor" or cause.id in self.released:

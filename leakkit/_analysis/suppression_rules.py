@@ -59,16 +59,21 @@ class Anchor(NamedTuple):
 class Rule(NamedTuple):
     anchors: tuple[Anchor, ...]
     depth: int | None = None  # of the first anchor, where it must not stand just anywhere in the stack
+    tight: bool = False  # no frame may stand between the first two anchors
 
     def may_hide(self, frames: Sequence[Frame]) -> bool:
         start = self.depth or 0
         if self.depth is not None and not any(map(self.anchors[0].may_match, frames[start : start + 1])):
+            return False
+        if self.tight and not any(map(self.anchors[1].may_match, frames[start + 1 : start + 2])):
             return False
         rest = iter(frames[start:])
         return all(any(map(anchor.may_match, rest)) for anchor in self.anchors)
 
     def for_valgrind(self) -> list[str]:
         lines = [line for anchor in self.anchors for line in ("...", anchor.for_valgrind())]
+        if self.tight:
+            del lines[2]
         return lines if self.depth is None else ["obj:*"] * self.depth + lines[1:]
 
 
@@ -125,6 +130,9 @@ def candidates(frames: Sequence[Frame], noise: Noise | None, is_leak: bool, tool
         if base:
             yield Rule(tuple(dict.fromkeys(base + callers[:count])), depth)
         elif count and callers[0].function == frames[site].function:
-            yield Rule(tuple(callers[:count]), site)
+            # A wildcard for what the site called would match any function of the user's too, and hide its leaks.
+            called = (_named(frames[site - 1 : site]) or _libraries(frames[site - 1 : site])) if site > 1 else []
+            if called or site <= 1:
+                yield Rule((*called, *callers[:count]), site - len(called), bool(called))
     if site < len(frames) and (file := frames[site].file) and (line := frames[site].line):
         yield Rule((Anchor(source=(base_name(file), line)),), site)

@@ -29,13 +29,19 @@ def trend(trace: pd.DataFrame) -> pd.DataFrame:
     """
     require(trace, ("source", "series", "iteration", "seconds", "bytes"), "trend", "leakkit.load_trace")
     rows = []
-    for (source, series), samples in trace.dropna(subset="bytes").groupby(["source", "series"], sort=False):
-        per, x, y = axes_of(samples)
+    for (source, series), samples in trace.groupby(["source", "series"], sort=False):
+        if samples["bytes"].isna().all():
+            continue
+        per, x, y = axes_of(samples.dropna(subset="bytes"))
         active = _active(y, per == "iteration")
         row = {"source": source, "series": series, "per": per, "samples": len(y[active])}
         if row["samples"]:
             row |= {"start_bytes": int(y[active][0]), "end_bytes": int(y[active][-1])}
-        rows.append(row | dict(zip(("shape", "rate", "reason"), _judge(x[active], y[active], per))))
+        judged = _judge(x[active], y[active], per)
+        absent = len(samples) - 1 - int(np.flatnonzero(samples["bytes"].notna())[-1])
+        if judged[0] in ("flat", "plateau") and absent > len(samples) / 4:
+            judged = "unclear", None, f"The last {plural(absent, 'sample')} of {len(samples):,} have no value."
+        rows.append(row | dict(zip(("shape", "rate", "reason"), judged)))
     busy = {row["source"] for row in rows if row["samples"]}
     for row in rows:
         if not row["samples"] and row["source"] in busy:  # the program ran on another GPU
@@ -55,9 +61,7 @@ def _active(y: Floats, from_inside: bool) -> slice:
     """The samples between start-up and exit. A program's own samples have no idle time around them."""
     start, end, steps = 0, len(y), np.diff(y)
     if from_inside:
-        while end > max(len(y) - 3, 1) and y[end - 1] < min(y[end - 2], y[0]):  # samples after the clean-up
-            end -= 1
-        return slice(0, end)
+        return slice(0, _before_clean_up(np.trim_zeros(y, "b") if y.any() else y))
     if y.max() < _CONTEXT and y[0] == y[-1] == 0:
         return slice(0, 0)
     busy = np.flatnonzero(y > y[0] + _CONTEXT)
@@ -74,7 +78,17 @@ def _active(y: Floats, from_inside: bool) -> slice:
         end = int(np.flatnonzero(y >= y[start] - _CONTEXT / 2)[-1]) + 1
         while end > start + 1 and y[end - 1] < y[end - 2]:
             end -= 1
-    return slice(start, end)
+    return slice(start, start + _before_clean_up(y[start:end]))
+
+
+def _before_clean_up(y: Floats) -> int:
+    """How many samples come before a last, short descent that is unlike any fall while the program worked."""
+    steps = np.diff(y)
+    last_rise = int(np.flatnonzero(steps > 0).max(initial=-1))
+    falls = np.flatnonzero(steps[last_rise + 1 :] < 0)
+    end = last_rise + 2 + int(falls[0]) if len(falls) else len(y)
+    unlike = y[end - 1] - y[-1] > -2 * steps[: end - 1].min(initial=0)
+    return end if unlike and len(y) - end <= max(3, len(y) / 4) else len(y)
 
 
 def _floor(y: Floats) -> Floats:
@@ -113,7 +127,8 @@ def _judge(x: Floats, y: Floats, per: str) -> tuple[str, float | None, str]:
         rate = float(np.polyfit(x[span] - x[0], y[span] if len(falls) > 2 else floor[span], 1)[0])
         third = (span.stop - span.start) // 3
         if rate > 0 and floor[span][-1] - floor[span][-1 - max(third, gap)] >= (floor[span][-1] - floor[span][0]) / 12:
-            return "growing", rate, f"Memory grows by {size(rate)} per {per}, from {size(y[0])} to {size(y[-1])}."
+            ends = f"from {size(floor[0])} to {size(max(floor[-1], y[-1]))}"
+            return "growing", rate, f"Memory grows by {size(rate)} per {per}, {ends}."
         return "unclear", None, f"Memory rises by {size(rise)}, ever more slowly. {longer}"
     if quiet >= 0.3 * count and quiet > 2.5 * gap:
         return (
@@ -121,8 +136,5 @@ def _judge(x: Floats, y: Floats, per: str) -> tuple[str, float | None, str]:
             0.0,
             f"Memory rises by {size(rise)} and then stays at {size(floor[-1])}, as a pool or a cache does.",
         )
-    return (
-        "unclear",
-        None,
-        f"Memory rises by {size(rise)} in {plural(len(steps), 'step')}: too few to tell a leak from a cache. {longer}",
-    )
+    how = f"in {plural(len(steps), 'step')}: too few" if len(late) < 3 else "in too short a stretch"
+    return "unclear", None, f"Memory rises by {size(rise)} {how} to tell a leak from a cache. {longer}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakkit._analysis.causes import Cause, cells_of, group
+from leakkit._analysis.causes import LOST, Cause, cells_of, group
 from leakkit._analysis.fault_verdicts import FaultJudge, attach_consequences
 from leakkit._analysis.growth import Iterations, Runs
 from leakkit._analysis.memory_verdicts import MemoryJudge
@@ -21,7 +21,7 @@ from leakkit._analysis.verdict import ALARMS, OWNERS, VERDICTS, Verdict
 from leakkit._errors import LeakkitError
 from leakkit._knowledge import Knowledge, as_tuple, matches
 from leakkit._logs import Logs
-from leakkit._names import api_name, known
+from leakkit._names import api_name, bare, known
 
 NAMING = {
     **dict.fromkeys(
@@ -31,14 +31,15 @@ NAMING = {
 }
 COLUMNS = {
     **NAMING,
-    **dict.fromkeys(("bytes", "indirect_bytes", "blocks"), "Int64"),
+    **dict.fromkeys(("bytes", "lost_bytes", "indirect_bytes", "blocks"), "Int64"),
     "bytes_per_iteration": "Float64",
     **dict.fromkeys(("findings", "consequences"), "int64"),
     "count": "Int64",
-    **dict.fromkeys(("reason", "advice", "release", "rule", "library", "kernel", "tool", "label"), TEXT),
+    **dict.fromkeys(("reason", "advice", "release", "rule", "library", "kernel", "callers", "tool", "label"), TEXT),
     **dict.fromkeys(("growth", "finding_ids"), "object"),
 }
 _FEW = 4
+_SAMPLE = 8  # findings of one run and kind whose stacks are looked at
 _CAUSE_ID = re.compile(r"[0-9a-f]{10}")
 
 
@@ -56,15 +57,16 @@ def triage(logs: Logs, iterations: Iterations = None, released: Iterable[str] = 
     causes, faulted = attach_consequences(group(cells_of(logs.findings)))
     owners = Owners(knowledge, _statements(released, knowledge), runs.tools, [])
     memory = MemoryJudge(knowledge, runs, owners, faulted)
+    runs.weigh([cause for cause in causes if cause.is_memory])
     held = [part for cause in causes if cause.is_memory for part in _apart(cause, memory)]
     handles = [cause for cause in held if cause.category == "memory" and knowledge.acquired_by(cause.api)]
     owners.handles += [cause for cause in handles if memory(cause).verdict in ALARMS]
     judged = _fold([(cause, memory(cause)) for cause in held], memory)
-    if faults := [cause for cause in causes if not cause.is_memory]:
-        judge = FaultJudge(knowledge, runs, Stacks(logs.frames))
-        judged += [(cause, judge(cause)) for cause in faults]
+    stacks = Stacks(logs.frames)
+    judge = FaultJudge(knowledge, runs, stacks)
+    judged += [(cause, judge(cause)) for cause in causes if not cause.is_memory]
     labels = dict(zip(runs.tools, map(known, logs.runs["label"].tolist())))
-    rows = [_row(cause, verdict, runs, labels) for cause, verdict in judged]
+    rows = [_row(cause, verdict, runs, labels, stacks) for cause, verdict in judged]
     rows += unlisted(logs, runs, judged)
     table = from_rows(sorted(rows, key=_rank), COLUMNS)
     # So that a figure or a comparison made from the table alone still knows how far to trust it.
@@ -130,7 +132,7 @@ def _fold(judged: list[tuple[Cause, Verdict]], judge: MemoryJudge) -> list[tuple
     return [each for each in judged if each[0].key not in keys] + [(folded, judge.leftovers(folded))]
 
 
-def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | None]) -> dict[str, Any]:
+def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | None], stacks: Stacks) -> dict[str, Any]:
     ids = sorted(each for cell in (*cause.cells, *cause.consequences) for each in cell.ids)
     cells = [cell for cell in runs.counted(cause) if not cell.superseded]
     row = {
@@ -142,6 +144,7 @@ def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | Non
         "api": cause.api,
         "library": cause.library,
         "kernel": cause.first.kernel,
+        "callers": _callers(cause, stacks) if verdict.verdict in ALARMS else None,
         "rule": cause.first.noise if verdict.title == cause.first.noise else None,
         "tool": runs.tools[(cells or cause.cells)[0].run],
         "label": "; ".join(dict.fromkeys(filter(None, (labels[cell.run] for cell in cause.cells)))) or None,
@@ -155,11 +158,25 @@ def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | Non
     if cells:
         indirect = [cell.indirect_bytes for cell in cells if cell.indirect_bytes is not None]
         row |= {"bytes": sum(cell.bytes for cell in cells), "blocks": sum(cell.blocks for cell in cells)}
+        row["lost_bytes"] = sum(cell.bytes for cell in cells if cell.kind in LOST)
         row["indirect_bytes"] = sum(indirect) if indirect else None
     if verdict.growth:
         last = verdict.growth.points[-1]
         row |= {"bytes_per_iteration": verdict.growth.rate, "bytes": last.bytes, "blocks": last.blocks}
     return row
+
+
+def _callers(cause: Cause, stacks: Stacks) -> str | None:
+    """The user's functions that call the site's, which tell one leak through a shared helper from another."""
+    if not cause.is_memory or not (inside := cause.site[0]):
+        return None
+    found = set()
+    for finding in [each for cell in cause.cells for each in cell.ids[:_SAMPLE]][: 4 * _SAMPLE]:
+        frames = (frame for _, stack in stacks.of(finding)[:1] for frame in stack)
+        own = [bare(frame.function) for frame in frames if frame.origin == "user" and frame.function]
+        if bare(inside) in own:
+            found.update([name for name in own[own.index(bare(inside)) :] if name != bare(inside)][:1])
+    return ", ".join(sorted(found)) or None
 
 
 def _rank(row: dict[str, Any]) -> tuple[Any, ...]:

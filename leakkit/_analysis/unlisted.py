@@ -35,6 +35,9 @@ def unlisted(logs: Logs, runs: Runs, judged: list[tuple[Cause, Verdict]]) -> lis
         errors = max((run["contexts"] or run["errors"] or 0) - records[index], 0)
         if hidden > 0:
             reason = f"The tool's summary counts {size(hidden)} as lost, and no record in the log shows where."
+            reason += f" It also counts {plural(errors, 'error')} that the log does not show." * bool(
+                errors and "no-leak-check" in codes
+            )
             memory = "host" if run["tool"] in ("valgrind", "asan") else "device"
             rows.append(_row(run, codes, reason) | {"bytes": hidden, "memory": memory})
         elif index not in failing and ("unprinted" in codes or (errors and "totals-differ" in codes)):

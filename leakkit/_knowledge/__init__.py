@@ -7,12 +7,12 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from leakkit._errors import LeakkitError
+from leakkit._errors import LeakkitError, as_path
 
 Patterns = tuple[str, ...]
 Entry = TypeVar("Entry")
@@ -63,12 +63,22 @@ class Library:
     glue: bool = False
     hands_out: bool = False
 
+    def named(self, module: str) -> Library:
+        """One of the many that a catch-all entry stands for."""
+        return _renamed(self, f"{module} ({self.name})")
+
+
+@cache
+def _renamed(library: Library, name: str) -> Library:
+    return replace(library, name=name)
+
 
 @dataclass(frozen=True)
 class Pair:
     acquire: Patterns
     release: Patterns
     uses: Patterns = ()
+    holds: Patterns = ()
     block: str = ""
 
     def releases(self, api: str) -> list[str]:
@@ -136,7 +146,7 @@ class Knowledge:
         return [pair for pair in self.pairs if matches(pair.uses, api)]
 
     def library(self, name: str | None) -> Library | None:
-        return next((each for each in self.libraries if each.name == name), None)
+        return next((e for e in self.libraries if name and (e.name == name or name.endswith(f" ({e.name})"))), None)
 
     def origin(self, name: str | None) -> str | None:
         return library.origin if (library := self.library(name)) else None
@@ -188,6 +198,8 @@ def _built_in() -> Knowledge:
 
 def as_tuple(values: str | os.PathLike[str] | Iterable[Any] | None) -> Patterns:
     """One string or several, since a lone string would be taken letter by letter."""
+    if not isinstance(values, os.PathLike | Iterable | None):
+        raise LeakkitError(f"Expected a name or a list of names, not {values!r}.")
     return tuple(map(str, [values] if isinstance(values, str | os.PathLike) else () if values is None else values))
 
 
@@ -195,4 +207,4 @@ def gather(rules: str | os.PathLike[str] | None, mine: Iterable[str], wrappers: 
     """The user's entries come first, so they win."""
     names = as_tuple(mine)
     given = Knowledge(mine=(Mine(names, names, as_tuple(wrappers)),)) if names or wrappers else Knowledge()
-    return given + (_read(Path(rules)) if rules else Knowledge()) + _built_in()
+    return given + (_read(as_path(rules, "rules")) if rules else Knowledge()) + _built_in()

@@ -167,11 +167,11 @@ def _triage(args: argparse.Namespace) -> int:
         )
         changes = compare(triage(before, args.iterations if fits else None, args.released), answer.causes)
         current = changes[changes["verdict_after"].notna()].set_index("cause_id")["change"]
-        answer = replace(
-            answer, causes=answer.causes.assign(change=answer.causes["cause_id"].map(current).astype(TEXT))
-        )
+        unchecked = tuple(row["title"] for row in rows_of(changes) if is_in_doubt(row) and not row["verdict_after"])
+        causes = answer.causes.assign(change=answer.causes["cause_id"].map(current).astype(TEXT))
+        answer = replace(answer, causes=causes, unchecked=unchecked)
         failing = answer.causes.loc[[is_regression(row) for row in rows_of(answer.causes)]]
-        in_doubt = sum(map(is_in_doubt, rows_of(answer.causes)))
+        in_doubt = sum(map(is_in_doubt, rows_of(answer.causes))) + len(unchecked)
         fixed = (changes["change"].eq("fixed") & changes["verdict"].isin(FAULTS)).sum()
         for row in rows_of(changes[changes["note"].notna() & changes["verdict"].isin(FAULTS)]):
             print(plain(f"leakkit: {row['title']}: {row['note']}"), file=sys.stderr)

@@ -162,6 +162,7 @@ def _junit(answer: Answer) -> str:
         cases.append(
             (row["verdict"], f"{row['title']} [{row['cause_id']}]", outcome, f"{row['reason']} {row['advice']}")
         )
+    cases += [("baseline", title, "error", "These logs could not have shown it.") for title in answer.unchecked]
     for row, line in zip(rows_of(answer.trends), summary.trend_lines(answer)):
         cases.append(("trace", row["series"], "error" if row["shape"] in ("growing", "unclear") else None, line))
     outcomes = Counter(case[2] for case in cases)

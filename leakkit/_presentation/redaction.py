@@ -13,9 +13,12 @@ import pandas as pd
 from leakkit._analysis.answer import Answer
 from leakkit._knowledge import as_tuple
 
+# Some sites put an initial or a domain between /home and the name.
+_DOMAIN = r"(?-i:[A-Z]{2,15}|(?:[\w-]{1,30}\.){1,4}(?:com|org|net|edu|gov|local|lan))/(?=[\w.-]{1,64}/)"
 _HOME = re.compile(
-    r"(?i)(/(?:home\w{0,3}|users)/(?:[a-z]/(?=\w))?|\\(?:users|documents and settings)\\+|(?<!\S)~(?=\w+/))"
-    r"([^/\\\n<>\"':()]{1,64}(?=[/\\])(?<! )|[\w.@+-]{1,64})"
+    rf"(?i)(/(?:home\w{{0,3}}|users)/(?:[a-z]/(?=\w)|(?P<domain>{_DOMAIN}))?"
+    r"|\\(?:users|documents and settings)\\+|(?<!\S)~(?=\w+/))"
+    r"(?P<name>[^/\\\n<>\"':()]{1,64}(?=[/\\])(?<! )|[\w.@+-]{1,64})"
 )
 # Boards and containers ship with these accounts, and the same words name folders that are nobody's.
 _COMMON = {"user", "nvidia", "cuda", "dev", "root", "ubuntu", "admin", "runner", "test", "build", "app", "src", "lib"}
@@ -26,14 +29,15 @@ class Redactor:
         logs, self._homes = answer.logs, homes
         paths = [*logs.frames["file"].cat.categories, *logs.frames["module"].cat.categories, *logs.notices["source"]]
         paths += [*logs.runs["source"], *logs.runs["command"].dropna()]
-        names = {match[2] for path in paths for match in _HOME.finditer(path)} - _COMMON if homes else set()
+        found = (name for path in paths for match in _HOME.finditer(path) for name in match.group("domain", "name"))
+        names = {name.rstrip("/") for name in found if name} - _COMMON if homes else set()
         self._words = _any_of(word for word in map(str.strip, as_tuple(words)) if word)
         # Once known from a home path, the name is hidden in other paths too, such as /scratch/NAME.
-        self._names = _any_of(names, r"(?<=[/\\-])(?:{0})(?![^\W_])|(?<![^\W_])(?:{0})(?=[/\\@]|[_.-]\w)")
+        self._names = _any_of(names, r"(?<=[/\\=-])(?:{0})(?![^\W_])|(?<![^\W_])(?:{0})(?=[/\\@]|[_.-]\w)")
 
     def __call__(self, text: str) -> str:
         if self._homes:
-            text = _HOME.sub(r"\1USER", text)
+            text = _HOME.sub(lambda match: match[1].removesuffix(match["domain"] or "") + "USER", text)
         for pattern, stand_in in ((self._words, "HIDDEN"), (self._names, "USER")):
             text = pattern.sub(stand_in, text) if pattern else text
         return text

@@ -20,9 +20,9 @@ from leakkit._analysis.environment import environment, still_needed
 from leakkit._analysis.growth import Iterations
 from leakkit._analysis.stacks import Stacks
 from leakkit._analysis.tables import rows_of
-from leakkit._analysis.triage import choose
+from leakkit._analysis.triage import choose, require_logs
 from leakkit._analysis.verdict import ALARMS
-from leakkit._errors import LeakkitError
+from leakkit._errors import LeakkitError, as_path
 from leakkit._logs import Logs, warnings_of
 from leakkit._markup import escape, fenced, markdown, markdown_table
 from leakkit._names import base_name, plural, shorten, size
@@ -66,7 +66,8 @@ def report(
 
     Returns the folder.
     """
-    answer, path = Answer.of(logs, iterations, released), Path(folder).expanduser()
+    require_logs(logs, "report")
+    answer, path = Answer.of(logs, iterations, released), as_path(folder, "folder")
     chosen = answer.causes if causes is None else choose(answer.causes, causes)
     files = report_files(answer, chosen, Redactor(answer, hide, hide_homes), pdf)
     archive = Path(f"{path.resolve()}.zip")

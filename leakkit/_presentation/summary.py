@@ -9,6 +9,7 @@ from typing import Any
 from leakkit._analysis.answer import STAND_IN, Answer
 from leakkit._analysis.growth import Iterations
 from leakkit._analysis.tables import rows_of
+from leakkit._analysis.triage import require_logs
 from leakkit._analysis.verdict import ALARMS
 from leakkit._logs import Logs, warnings_of
 from leakkit._markup import badge, block, escape, note, plain
@@ -36,6 +37,7 @@ class Summary:
 
 def summary(logs: Logs, iterations: Iterations = None, released: Iterable[str] = ()) -> Summary:
     """What `triage` finds, for reading: notices, one sentence, then each cause with its reason and advice."""
+    require_logs(logs, "summary")
     return Summary(Answer.of(logs, iterations, released))
 
 

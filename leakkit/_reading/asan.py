@@ -15,10 +15,11 @@ OPENINGS = [
 ]
 _LEAK = re.compile(rf"(Direct|Indirect) leak of ({NUMBER}) byte\(s\) in ({NUMBER}) object")
 _LEAK_SUMMARY = re.compile(rf"SUMMARY: \w+: ({NUMBER}) byte\(s\) leaked in {NUMBER} allocation\(s\)\.")
-_ERROR = re.compile(r"ERROR: (?:Address|Leak)Sanitizer: (.*)")
+_ERROR = re.compile(r"ERROR: (?:Address|Leak)Sanitizer(?::| (?!failed|CHECK)) ?(.*)")
 _FRAME = re.compile(r"#(\d+) +(?:0x[0-9a-f]+ *)?(?:in )?")
 _BUILD = re.compile(r" \(BuildId: \w+\)$")
 _OFFSET = re.compile(r"(?::\w{1,10})?\+0x[0-9a-f]+\)$")
+_INTO = re.compile(r"\+0x[0-9a-f]{1,16}$")  # on macOS, how far into the function
 _POSITION = re.compile(r":(\d{1,9})(?::\d{1,9})?$")
 _PATH_START = re.compile(r" (?:\.{0,2}/|[A-Za-z]:\\)")
 _FILE_ONLY = re.compile(r"\S*/\S+|\S+\.(?:c|cc|cpp|cxx|cu|h|hpp|inc|S)")
@@ -50,7 +51,7 @@ def parse_frame(text: str) -> Place:
     if offset := _OFFSET.search(text):
         start = max(text.rfind("(/"), text.rfind("(./"))
         start = start if start >= 0 else text.rfind("(")
-        return Place(text[:start].strip() or None, module=text[start + 1 : offset.start()])
+        return Place(_INTO.sub("", text[:start].strip()) or None, module=text[start + 1 : offset.start()])
     position = _POSITION.search(text)
     rest = text[: position.start()] if position else text
     start = path.start() if (path := _PATH_START.search(rest)) else rest.rfind(" ")

@@ -26,8 +26,11 @@ FOREIGN = {
     r"(?:WARNING|ERROR|FATAL): ThreadSanitizer": (
         "this is ThreadSanitizer output, which leakkit does not read. For leaks, build with -fsanitize=address"
     ),
-    r"(?:WARNING|ERROR): (?:Memory|UndefinedBehavior|HWAddress)Sanitizer|:\d runtime error: ": (
-        "this is output of MemorySanitizer, HWASan or UBSan. For leaks, build with -fsanitize=address"
+    r"(?:WARNING|ERROR): (?:Memory|HWAddress)Sanitizer": (
+        "this is output of MemorySanitizer or HWASan. For leaks, build with -fsanitize=address"
+    ),
+    r"ERROR: UndefinedBehaviorSanitizer|:\d{1,9}: runtime error: ": (
+        'it holds reports of UBSan, which leakkit does not read. Search it for "runtime error"'
     ),
 }
 
@@ -60,7 +63,8 @@ def find(line: str) -> Mark | None:
 def may_hold_marks(text: str) -> bool:
     """A quick look at a large chunk. No record is without one of these."""
     return any(
-        word[0] in text and word in text for word in ("==", "0x", "#0", "#1", "byte", "SUMMARY", "Frame:", "algrind")
+        word[0] in text and word in text
+        for word in ("==", "0x", "#0", "#1", "byte", "SUMMARY", "Frame:", "algrind", "runtime error")
     )
 
 

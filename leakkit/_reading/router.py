@@ -142,7 +142,7 @@ class Router:
                 self._bare = (number, self._bare[1])
                 if line != JOINED:
                     self._reader.feed(strip_markup(body), number)
-        elif "anitizer" in line and (advice := marks.foreign(line[:500])):
+        elif ("anitizer" in line or " runtime error: " in line) and (advice := marks.foreign(line[:500])):
             self.foreign = advice
             for reader in self._latest.values():
                 if reader.tool == "asan":

@@ -11,7 +11,7 @@ HEADLINES = {
     rf"Leaked (?:{NUMBER} bytes|an? Opti|[^\n]{{0,60}}?from CUDA)": "leaked",
     rf"Invalid {_SPACE} read": "invalid-read",
     rf"Invalid {_SPACE} (?:write|atomic)": "invalid-write",
-    r"Program hit (?:\w{1,80} \()?error \d|CUDA API (?:Error|Warning):": "api-error",
+    r"Program hit (?:[\w ]{1,80} \()?error \d|CUDA API (?:Error|Warning):": "api-error",
     r"Malloc/Free (?:error|warning) encountered": "invalid-free",
     r"Use-after-free on allocation": "use-after-free",
     r"(?:Use|Free)-before-alloc on allocation": "use-before-alloc",

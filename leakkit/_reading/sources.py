@@ -130,7 +130,7 @@ def _items(source: Any, origin: str = "") -> Iterator[Item]:
                 yield from _items(match, origin)
         else:
             yield Item(text, origin, path)
-    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+    elif isinstance(source, Iterable) and not isinstance(source, bytes) and not hasattr(source, "columns"):
         for each in source:
             yield from _items(each)
     else:

@@ -129,6 +129,8 @@ def _seconds(cells: list[tuple[int, str]], header: _Header, index: int) -> list[
         times = pd.to_datetime(spelled, format="mixed", dayfirst=dayfirst, errors="coerce", utc=True)
         if bad := next(((line, cell) for (line, cell), no in zip(cells, times.isna()) if no and cell), None):
             raise LeakkitError(f"line {bad[0]}: {bad[1][:40]!r} in the column {name} is not a date or a time")
+        if re.match(r"\d\d?:", texts[0]):  # a time of day alone starts over at midnight
+            times += pd.to_timedelta((times.diff() < pd.Timedelta(hours=-12)).cumsum(), unit="D")
         readings.append((times - times.min()).dt.total_seconds())
     # Samples are close together, so of day-first and month-first the reading without a month's leap is right.
     best = min(readings, key=lambda seconds: float(seconds.max()))
@@ -168,7 +170,8 @@ def read_trace(name: str, data: bytes) -> pd.DataFrame:
         values = _numbers(column(size.position), header.cells[size.position], size.unit, header.delimiter)
         names = [owner if owner and len(header.sizes) == 1 else f"{owner} {size.name}".strip() for owner in owners]
         table = pd.DataFrame({"source": name, "series": names, "iteration": steps, "seconds": seconds, "bytes": values})
-        tables.append(table[table["bytes"].between(0, 2**62)] if any(v is not None for v in values) else table[:0])
+        table["bytes"] = table["bytes"].astype(float).where(lambda each: each.between(0, 2**62))
+        tables.append(table[table.groupby("series")["bytes"].transform("count") > 0])
     return _finish(pd.concat(tables, ignore_index=True), "iteration" if steps else "seconds" if seconds else None)
 
 

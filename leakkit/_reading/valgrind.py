@@ -59,11 +59,12 @@ def parse_frame(text: str) -> Place:
     """`FN (FILE:LINE)`, `FN (in OBJECT)` or `FN`. Names and paths may hold brackets, so split at the last group."""
     function, place = text, Place()
     if text.endswith(")"):
+        text = f" {text}"  # so that a frame with no name has a last group too
         if (start := text.rfind(" (in ")) >= 0:
             module = text[start + 5 : -1]
-            function, place = text[:start], Place(module=None if module == "???" else module)
-        elif (start := _group_start(text)) > 0 and (source := _SOURCE.fullmatch(text, start + 2, len(text) - 1)):
-            function, place = text[:start], Place(file=source[1], line=int(source[2]))
+            function, place = text[1:start], Place(module=None if module == "???" else module)
+        elif (start := _group_start(text)) >= 0 and (source := _SOURCE.fullmatch(text, start + 2, len(text) - 1)):
+            function, place = text[1:start], Place(file=source[1], line=int(source[2]))
     return place._replace(function=None if function in ("???", "") else function)
 
 

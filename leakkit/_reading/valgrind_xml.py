@@ -17,7 +17,8 @@ _NUMBER = re.compile(NUMBER)
 _AUX = re.compile(r"<(?:auxwhat|text)>([^<]*)<")
 _ARGUMENT = re.compile(r"<(?:exe|arg)>([^<]*)<")
 _VERSION = re.compile(r"Valgrind-(\d[\d.]*\d)")
-_SHOWS_REACHABLE = re.compile(r"--show-leak-kinds=\S*(?:all|reachable)|--show-reachable=yes")
+_SHOWN = re.compile(r"--show-leak-kinds=([a-z,]*)")
+_SHOWS_REACHABLE = re.compile(r"--show-leak-kinds=[a-z,]*(?:all|reachable)|--show-reachable=yes")
 _TOTALS = ("definitely_lost", "indirectly_lost", "possibly_lost", "still_reachable", "suppressed")
 _FD_KINDS = {"FdBadClose": "invalid-fd", "FdBadUse": "invalid-fd", "FdNotClosed": "unclosed-fd"}
 
@@ -48,7 +49,7 @@ class ValgrindXml:
                 # A fork wrote into the same file, and nothing says which of the two ends is whose.
                 run.version, run.command, run.banner, parent.pid = parent.version, parent.command, True, None
                 run.forked_from = parent
-                run.said.update({code: said for code, said in parent.said.items() if code == "reachable-hidden"})
+                run.said.update({code: said for code, said in parent.said.items() if code != "tool-failed"})
             self._ledger = Ledger(self.store, run)
         return self._ledger
 
@@ -106,8 +107,11 @@ class ValgrindXml:
             run.parent_pid = _count(text)
         elif tag == "args":
             run.command = html.unescape(" ".join(_ARGUMENT.findall(field(text, "argv") or ""))) or None
-            if not _SHOWS_REACHABLE.search(field(text, "vargv") or ""):
+            flags = field(text, "vargv") or ""
+            if not _SHOWS_REACHABLE.search(flags):
                 run.said["reachable-hidden"] = "Reachable blocks are not listed."
+            if (kinds := _SHOWN.findall(flags)) and kinds[-1] != "all" and "definite" not in kinds[-1]:
+                run.said["no-leak-check"] = "Lost blocks are not listed. Run with --show-leak-kinds=all."
         elif tag == "fatal_signal":
             killed(run, f"signal {value(text, 'signo')} ({value(text, 'signame')})")
             any(died_at(run, _place(frame)) for frame in text.split("<frame>")[1:])

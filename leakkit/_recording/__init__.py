@@ -7,11 +7,12 @@ import os
 import shlex
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from leakkit._errors import LeakkitError
+from leakkit._errors import LeakkitError, as_path
 from leakkit._knowledge import as_tuple
 from leakkit._loading import Progress, load
 from leakkit._logs import Logs
@@ -49,14 +50,15 @@ def record(
     options: more flags for the tool, or `name=value` settings for asan.
     timeout: seconds for each run.
     env: variables to add to the environment.
-    overwrite: replace an earlier recording in `out`. No other file is ever replaced.
+    overwrite: replace an earlier recording in `out`, once the new one is whole. No other file is ever replaced.
 
     A program that fails or runs out of time raises LeakkitError; the logs until then stay in the folder.
     """
     words, counts = _check(command, tool, iterations, cwd)
-    if not timeout > 0:
-        raise LeakkitError(f"timeout must be more than 0 seconds, not {timeout}.")
-    folder = _prepare(Path(out or f"recordings/{tool}-{datetime.datetime.now():%Y%m%d-%H%M%S}"), tool, overwrite)
+    if not (isinstance(timeout, int | float) and timeout > 0):
+        raise LeakkitError(f"timeout must be more than 0 seconds, not {timeout!r}.")
+    home = as_path(out or f"recordings/{tool}-{datetime.datetime.now():%Y%m%d-%H%M%S}", "out")
+    folder, earlier = _prepare(home, tool, overwrite)
     say = progress if callable(progress) else _print if progress else len
     job = Job(tool, list(as_tuple(options)), folder.resolve(), timeout, cwd, {**os.environ, **(env or {})}, say)
     facts = {"tool": tool, "label": label, **describe(tool if tool in _INSTALL else None)}
@@ -70,10 +72,19 @@ def record(
         finally:
             manifest.write(folder, facts, entries)
         if trouble := job.trouble(facts, entries[-1]):
-            raise LeakkitError(
-                f"`{shlex.join(filled)}` under {tool}: {trouble}\nWhat was recorded is in {folder}, and can be loaded."
-            )
-    return load(folder, progress=progress)
+            logged = any(entry["logs"] for entry in entries)
+            kept = f"\nWhat was recorded is in {folder}, and can be loaded." * logged
+            if earlier and not logged:
+                shutil.rmtree(folder)
+            kept += f"\nThe earlier recording in {home} is unchanged." * bool(earlier)
+            raise LeakkitError(f"`{shlex.join(filled)}` under {tool}: {trouble}{kept}")
+    if earlier:
+        for file in earlier:
+            file.unlink(missing_ok=True)
+        for file in list(folder.iterdir()):
+            file.replace(home / file.name)
+        folder.rmdir()
+    return load(home, progress=progress)
 
 
 def _print(line: str) -> None:
@@ -108,7 +119,9 @@ def _check(command: Any, tool: str, iterations: Iterable[int] | None, cwd: Any) 
     return words, [None if count is None else int(count) for count in counts]
 
 
-def _prepare(folder: Path, tool: str, overwrite: bool) -> Path:
+def _prepare(folder: Path, tool: str, overwrite: bool) -> tuple[Path, list[Path]]:
+    """Where to record, and the earlier recording's files. Those stay until the new one, made beside them, is whole."""
+    earlier = []
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / manifest.NAME).exists():
@@ -116,10 +129,10 @@ def _prepare(folder: Path, tool: str, overwrite: bool) -> Path:
                 raise LeakkitError(
                     f"{folder} already holds a recording. Choose another folder, or ask to overwrite it."
                 )
-            for name in manifest.files(manifest.parse((folder / manifest.NAME).read_bytes())):
-                (folder / Path(name).name).unlink(missing_ok=True)
-        if taken := next(folder.glob(f"{tool}.*"), None):
+            names = manifest.files(manifest.parse((folder / manifest.NAME).read_bytes()))
+            earlier = [folder / Path(name).name for name in (*names, manifest.NAME)]
+        if taken := next((file for file in folder.glob(f"{tool}.*") if file not in earlier), None):
             raise LeakkitError(f"{taken} could be overwritten. Choose another folder.")
+        return Path(tempfile.mkdtemp(prefix=".new-", dir=folder)) if earlier else folder, earlier
     except OSError as error:
         raise LeakkitError(f"{folder}: cannot record there: {error.strerror}.") from None
-    return folder

@@ -25,16 +25,19 @@ FLAGS = {
     "compute-sanitizer": ["--leak-check", "full", "--print-limit", "0"],
     # The driver maps memory into the shadow gap, and NVIDIA's libraries keep no frame pointers.
     # log_threads makes a check that finds nothing leave a trace, which tells it from no check at all.
+    # Without handle_abort, a forked child's failed assertion leaves none.
     "asan": [
         "detect_leaks=1",
         "protect_shadow_gap=0",
         "fast_unwind_on_malloc=0",
         "malloc_context_size=50",
         "log_threads=1",
+        "handle_abort=1",
     ],
     "nvidia-smi": ["--query-gpu=timestamp,index,name,memory.used,memory.total", "--format=csv", "-lms", "100"],
     "stdout": [],
 }
+_SANITIZERS = re.compile(rb"==Processing thread|==ERROR: |\d: runtime error: ")
 _GRACE_SECONDS = 20  # for the tool to write its summary after the program is told to stop
 
 
@@ -79,7 +82,7 @@ class Job:
         finally:
             printed = self.folder / entry["output"]
             # Linked with gcc's UBSan too, the sanitizer ignores log_path once UBSan has spoken.
-            if self.tool == "asan" and b"==Processing thread" in printed.read_bytes():
+            if self.tool == "asan" and _SANITIZERS.search(printed.read_bytes()):
                 printed.rename(f"{raw}.0")
                 printed.touch()
             entry["logs"] = self._pack(stem)

@@ -1,5 +1,5 @@
 import pytest
-from helpers import DESTROY, FORGET, LOST, MAIN, REACHABLE, loss, rows, sanitizer, valgrind
+from helpers import DESTROY, FORGET, LOST, MAIN, REACHABLE, load_texts, loss, rows, sanitizer, stack, valgrind
 
 import leakkit
 
@@ -63,4 +63,69 @@ def test_the_same_bytes_are_new_once_they_are_lost_and_fixed_once_they_are_not()
 def test_a_match_across_lines_is_shown():
     assert rows(compare(valgrind(at(7, 100, 5)), valgrind(at(8, 40, 2))), "change", "note") == [
         ("shrunk", "Taken to be the cause that was at a.c:7.")
+    ]
+
+
+def counted(set_up, rate):
+    return leakkit.triage(load_texts(*(valgrind(at(4, set_up + rate * n, 1 + n)) for n in (2, 8))), [2, 8])
+
+
+def test_a_faster_leak_has_grown_though_the_set_up_on_its_line_shrank():
+    assert leakkit.compare(counted(90_000, 10), counted(500, 200))["change"].tolist() == ["grown"]
+    assert leakkit.compare(counted(90_000, 10), counted(500, 10))["change"].tolist() == ["shrunk"]
+
+
+def test_a_cause_has_grown_when_more_of_it_is_lost():
+    def split(lost):
+        return valgrind(loss(lost, 1, LOST, MAIN), loss(1000 - lost, 1, REACHABLE, MAIN))
+
+    assert compare(split(10), split(900))["change"].tolist() == ["grown"]
+    assert compare(split(900), split(10))["change"].tolist() == ["unchanged"]
+
+
+def test_a_run_of_unknown_length_does_not_show_that_a_leak_shrank():
+    assert rows(leakkit.compare(counted(0, 100), leakkit.loads(valgrind(at(4, 500)))), "change") == [(None,)]
+
+
+def test_a_leak_through_the_same_helper_from_elsewhere_is_new():
+    def through(caller, size):
+        return valgrind(loss(size, 1, LOST, "get (a.c:3)", f"{caller} (a.c:9)", MAIN))
+
+    assert compare(through("parse", 900), through("render", 50))["change"].tolist() == ["new", "fixed"]
+    assert compare(through("parse", 900), through("parse", 50))["change"].tolist() == ["shrunk"]
+    assert compare(through("parse", 900), through("renamed", 900))["change"].tolist() == ["unchanged"]
+
+
+def test_a_use_after_free_is_not_the_overflow_that_was_mended():
+    def write(line, where):
+        place = stack(f"work (a.c:{line})", MAIN)
+        return valgrind(errors=[["Invalid write of size 1", *place, f" Address 0x4a is 0 bytes {where}", *place]])
+
+    overflow = "after a block of size 8 alloc'd"
+    assert compare(write(4, overflow), write(6, "inside a block of size 8 free'd"))["change"].tolist() == [
+        "new",
+        "fixed",
+    ]
+    assert compare(write(4, overflow), write(6, overflow))["change"].tolist() == ["unchanged"]
+
+
+def test_each_kernel_of_a_library_is_a_cause_whatever_its_version():
+    def faults(*kernels, line=9):
+        lines = []
+        for kernel in kernels:
+            lines += ["Invalid __global__ read of size 4 bytes", f"    at void {kernel}<int>(int*)+0x70"]
+            lines += ["    Saved host backtrace up to driver entry point at kernel launch time"]
+            lines += [
+                "    Host Frame: cudaLaunchKernel [0x1] in libcudart.so.12",
+                f"    Host Frame: main in a.cu:{line}",
+                "",
+            ]
+        return "".join(
+            f"========= {each}\n" for each in ("COMPUTE-SANITIZER", *lines, f"ERROR SUMMARY: {len(kernels)} errors")
+        )
+
+    table = compare(faults("cub::V1::Scan"), faults("cub::V2::Scan", "cub::V2::Sort", line=12))
+    assert rows(table, "title", "change") == [
+        ("Invalid read in Sort at a.cu:12", "new"),
+        ("Invalid read in Scan at a.cu:12", "unchanged"),
     ]

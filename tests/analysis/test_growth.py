@@ -110,3 +110,33 @@ def test_counts_can_be_given_by_path_or_name_or_in_order(forget):
 def test_counts_that_do_not_fit_are_refused(forget, counts, cause):
     with pytest.raises(leakkit.LeakkitError, match=cause):
         leakkit.triage(forget, counts)
+
+
+def test_a_fall_to_nothing_is_sharp():
+    assert "paired rightly" in judge([2, 8, 32], [(0, 0), (3000, 3), (0, 0)])["reason"]
+
+
+def test_what_another_program_or_a_forked_child_holds_does_not_cover_growth():
+    def held(size, blocks, **settings):
+        return valgrind(loss(size, blocks, REACHABLE, MAIN), **settings)
+
+    other = held(9000, 90).replace("./app", "./fixed")
+    child = "".join(held(9000, 90, pid=8).splitlines(keepends=True)[2:])
+    for texts, counts in (
+        ([held(2, 2), held(8, 8), other, other], [2, 8, 2, 8]),
+        ([held(2, 2) + child, held(8, 8) + child], [2, 8]),
+    ):
+        assert rows(leakkit.triage(load_texts(*texts), counts), "verdict", "bytes_per_iteration") == [("leak", 1)]
+
+
+def test_blocks_that_only_replace_others_are_no_growth():
+    assert set(leakkit.triage(leakkit.load(DATA / "valgrind/texture_ok.*"), [2, 8])["verdict"]) == {"one-time"}
+    start = [(900, 90), (899, 89)]
+    texts = [valgrind(loss(n, n, REACHABLE, COPY, MAIN), loss(*s, REACHABLE, INIT)) for n, s in zip((2, 8), start)]
+    assert leakkit.triage(load_texts(*texts), [2, 8])["verdict"].tolist() == ["leak", "one-time"]
+
+
+def test_a_leaked_context_takes_the_blame_for_what_was_made_in_it():
+    leaks = leakkit.triage(leakkit.load(DATA / "valgrind/context_leak.*"), [2, 8]).query("verdict == 'leak'")
+    assert leaks["release"].iloc[0] == "cuCtxDestroy" and set(leaks["owner"]) == {"user"}
+    assert leaks.query("api == 'cuMemAlloc'")["advice"].item().startswith("Release that handle first")

@@ -109,3 +109,11 @@ def test_a_rule_for_a_frameworks_memory_spares_the_code_that_it_calls_back(tmp_p
     assert rows(logs.findings, "bytes") == [(77,)] and "that was suppressed" in " ".join(
         repr(leakkit.summary(logs)).split()
     )
+
+
+def test_a_rule_for_a_call_in_main_does_not_hide_what_mains_other_callees_take(build, under_valgrind, rules):
+    program = build("faults.c", "gcc", "-fno-builtin")
+    after = under_valgrind(
+        program, "name,keep", "9", flags=[f"--suppressions={rules(under_valgrind(program, 'name'))}"]
+    )
+    assert after.findings["site_line"].tolist() == [line_of("faults.c", "keep")]

@@ -54,6 +54,29 @@ def test_idle_time_start_up_and_exit_are_not_growth(idle):
     assert row["shape"] == "growing" and row["rate"] == pytest.approx(2 * 2**20, rel=0.05)
 
 
+@pytest.mark.parametrize("clock", [False, True])
+@pytest.mark.parametrize("after", [[99], [100], [101], [150], [250], [200, 120], [0, 0, 0], [180, 100, 100, 0, 0]])
+def test_memory_that_is_freed_at_exit_has_still_grown(after, clock):
+    row = judge([*range(100, 300), *after], clock)
+    assert row["shape"] == "growing" and row["rate"] == pytest.approx(2**20)
+    assert judge([299] * 200 + after, clock)["shape"] == "flat"
+
+
+def test_memory_that_is_given_back_early_has_not_grown():
+    assert judge([*range(100, 130), *[100] * 100])["shape"] == "flat"
+
+
+def test_a_trace_whose_values_stop_is_not_flat():
+    assert judge([500] * 20 + ["nan"] * 30)["shape"] == "unclear"
+    assert judge([500, "N/A"] * 20)["shape"] == "flat"
+
+
+def test_a_time_of_day_may_pass_midnight():
+    times = [f"23:59:{second}" for second in range(40, 60)] + [f"00:00:{second:02}" for second in range(20)]
+    text = "timestamp,used_mib\n" + "".join(f"{time},{100 + index}\n" for index, time in enumerate(times))
+    assert leakkit.load_trace(io.StringIO(text))["seconds"].tolist() == list(range(40))
+
+
 def test_an_idle_gpu_says_nothing():
     assert judge([0] * 30, clock=True)["shape"] == "unclear"
     assert judge(range(0, 40, 2), clock=True)["shape"] == "growing"

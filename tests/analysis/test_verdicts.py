@@ -48,7 +48,7 @@ def judge(text, **settings):
         (loss(16, 1, LOST, DRIVER, "_dl_init (dl-init.c:1)"), ("one-time", "vendor")),
         (loss(16, 1, LOST, "setup (a.c:3)", "_dl_init (dl-init.c:1)"), ("leak", "user")),
         (loss(16, 1, LOST, DRIVER, "start_thread (pthread_create.c:1)"), ("leak", "vendor")),
-        (loss(16, 1, LOST, "???", "call_init (dl-init.c:1)", "dlopen (dlopen.c:1)", MAIN), ("leak", "unknown")),
+        (loss(16, 1, LOST, "???", "call_init (dl-init.c:1)", "dlopen (dlopen.c:1)", MAIN), ("suspect", "unknown")),
         (loss(16, 1, LOST, "PyBytes_FromString (in /usr/bin/python3)", MAIN), ("leak", "unknown")),
         (loss(16, 1, LOST, DRIVER, DRIVER), ("suspect", "unknown")),
         (loss(900, 900, LOST, DRIVER, DRIVER), ("leak", "unknown")),
@@ -258,3 +258,35 @@ def test_a_larger_program():
 )
 def test_the_sentence_says_what_was_not_looked_for(text, sentence):
     assert sentence in repr(leakkit.summary(leakkit.loads(text))).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("error", "function", "module", "verdict"),
+    [
+        ("cudaErrorGraphExecUpdateFailure (error 910)", "cudaGraphExecUpdate", "app", "suspect"),
+        ("cudaErrorInvalidValue (error 1)", "cudaGraphExecUpdate", "app", "error"),
+        ("invalid copy direction for memcpy (error 21)", "cudaMemcpy", "app", "error"),
+        ("CUDA_ERROR_INVALID_CONTEXT (error 201)", "cuCtxSetFlags", "libuct_cuda.so.0", "artifact"),
+        ("CUDA_ERROR_INVALID_CONTEXT (error 201)", "cuCtxSetFlags", "app", "error"),
+        ("cudaErrorPeerAccessAlreadyEnabled (error 704)", "cudaDeviceEnablePeerAccess", "libnccl.so.2", "artifact"),
+        ("cudaErrorPeerAccessAlreadyEnabled (error 704)", "cudaDeviceEnablePeerAccess", "app", "error"),
+    ],
+)
+def test_a_failed_call_that_may_be_a_probe(error, function, module, verdict):
+    lines = [f"Program hit {error} on CUDA API call to {function}.", f"    Host Frame: f [0x1] in {module}"]
+    table = leakkit.triage(leakkit.loads("".join(f"========= {line}\n" for line in lines)))
+    assert rows(table, "verdict", "kind") == [(verdict, "api-error")]
+
+
+def test_what_an_unloaded_library_lost_while_it_was_loaded_is_a_suspect():
+    for caller, verdict in (("call_init (dl-init.c:30)", "suspect"), ("run (a.c:3)", "leak")):
+        table = leakkit.triage(leakkit.loads(valgrind(loss(32, 1, LOST, "???", caller, MAIN))))
+        assert rows(table, "verdict", "owner") == [(verdict, "unknown")]
+
+
+def test_what_the_summary_counts_and_no_record_shows_is_said():
+    text = valgrind().replace("possibly lost: 0", "possibly lost: 5,000")
+    assert "5 kB that is possibly lost" in repr(leakkit.summary(leakkit.loads(text))).replace("\n", " ")
+    text = valgrind().replace("definitely lost: 0", "definitely lost: 32").replace("0 errors from 0", "9 errors from 6")
+    text = text.replace("ERROR", "Rerun with --leak-check=full to see details of leaked memory\n==7== ERROR")
+    assert "also counts 6 errors" in leakkit.triage(leakkit.loads(text))["reason"].item()

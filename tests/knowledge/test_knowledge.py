@@ -19,6 +19,10 @@ def attribute(*frames, **settings):
         (r"??? (in C:\Windows\System32\NVCUDA64.DLL)", "vendor"),
         ("??? (in /x/site-packages/nvidia/cublas/lib/libcublas.so.12)", "vendor"),
         ("cudaMalloc (in /app/static)", "vendor"),
+        ("cudaHostAlloc (in /x/site-packages/cupy_backends/runtime.so)", "vendor"),
+        ("??? (in /usr/lib/x86_64-linux-gnu/libdcgm.so.3)", "vendor"),
+        ("cp_async_bulk_cp_mask (cp_async_bulk.h:236)", "vendor"),
+        ("_fetchInitializingClassList(bool) (in /usr/lib/libobjc.A.dylib)", "system"),
         ("cudaFeedStage (in /app/static)", "user"),
         ("cudaMallocChecked(int) (gpu.cpp:3)", "user"),
         ("??? (in /app/libcudatools.so)", "user"),
@@ -132,3 +136,21 @@ def test_a_mistake_in_the_rules_is_named(tmp_path, text, cause):
 )
 def test_bare_names(function, name):
     assert bare(function) == name
+
+
+@pytest.mark.parametrize(
+    ("module", "library"),
+    [
+        ("/usr/lib/x86_64-linux-gnu/nvidia/current/libGLX_nvidia.so.470", "graphics driver"),
+        ("/usr/lib/aarch64-linux-gnu/nvidia/libnvanything.so", "Tegra driver"),
+        ("/usr/lib/libpulse.so.0.24", "libpulse (installed package)"),
+        ("/x/site-packages/y.libs/libpng16-ab12cd34.so.16", "libpng16 (installed package)"),
+    ],
+)
+def test_a_library_is_named_without_its_version(module, library):
+    assert leakkit.loads(valgrind(loss(8, 1, LOST, f"??? (in {module})", MAIN))).findings["library"][0] == library
+
+
+def test_both_spellings_of_an_unnamed_namespace_are_dropped():
+    assert bare("void at::<unnamed>::f<int>(int)") == bare("at::(anonymous namespace)::f(int)") == "at::f"
+    assert bare("<unnamed>::f(int)") == bare("void <unnamed>::f<int>(int)") == "f"

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -137,3 +138,10 @@ def test_lab_keeps_the_users_edits(run, tmp_path):
     run("lab", tmp_path, "--no-start")
     (notebook := tmp_path / "notebooks/00_your_logs.ipynb").write_text("mine")
     assert "Kept your" in run("lab", tmp_path, "--no-start")[1] and notebook.read_text() == "mine"
+
+
+def test_a_known_leak_does_not_pass_in_a_run_with_no_leak_check(run):
+    unchecked = "".join(line for line in valgrind().splitlines(keepends=True) if not re.search("lost|reach|LEAK", line))
+    assert run("triage", unchecked)[0] == 0
+    status, out, _ = run("triage", unchecked, "--baseline", leak(3, 8), "--format", "junit")
+    assert status == 3 and ElementTree.fromstring(out).get("errors") == "1"

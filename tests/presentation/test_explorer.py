@@ -106,6 +106,13 @@ def test_the_sample_makes_way_for_the_users_logs(tmp_path):
     assert len(explorer.findings) == 1 and "inbox is empty" not in shown(explorer)
 
 
+def test_the_users_labelled_logs_stay_and_a_later_fork_keeps_its_parent():
+    text = valgrind(loss(1, 1, LOST, MAIN))
+    explorer = leakkit.explore(leakkit.loads(text, label="nightly"))
+    upload(explorer, [("run.log", (text + "".join(text.replace("=7=", "=8=").splitlines(True)[2:])).encode())])
+    assert rows(explorer.logs.runs, "label", "forked_from") == [("nightly", None), (None, None), (None, 1)]
+
+
 def test_a_trace_alone_is_taken():
     explorer = leakkit.explore()
     upload(explorer, [("trace.csv", (DATA / "traces/stream_leak.csv").read_bytes())])

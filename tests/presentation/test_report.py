@@ -65,9 +65,13 @@ def test_a_formula_is_text_in_the_csv(tmp_path):
     assert "'=SUM(A1)" in (leakkit.report(logs, tmp_path / "r") / "causes.csv").read_text()
 
 
-@pytest.mark.parametrize("home", ["/home/alice", "/Users/alice", r"C:\Users\alice", "/nfs/home/alice"])
+@pytest.mark.parametrize(
+    "home", ["/home/alice", "/Users/alice", r"C:\Users\alice", "/nfs/home/alice", "/home/CORP/alice", "/home/ALICE"]
+)
 def test_user_names_and_chosen_words_are_hidden_everywhere(tmp_path, home):
-    (log := tmp_path / "alice.log").write_text(NASTY_LOG.replace("/home/alice", home))
+    (log := tmp_path / "alice.log").write_text(
+        NASTY_LOG.replace("/app <", "/app --user=alice <").replace("/home/alice", home)
+    )
     logs = leakkit.load(log, label="from ACME")
     folder = leakkit.report(logs, tmp_path / "r", hide=["acme"], iterations=[2])
     for file in folder.iterdir():  # an SVG holds each label of its figure as a comment

@@ -73,6 +73,9 @@ int main(int argc, char** argv) {
   if (IS("library")) { glob_t found; glob("/*", 0, NULL, &found); opendir("/"); fopen("/dev/null", "r"); }
   if (IS("fork") && fork()) wait(NULL);
   if (IS("crash")) *(volatile int*)sink = 1;  // crash
+  if (IS("abort") && (fork() ? !wait(NULL) : 1)) abort();  // abort
+  if (IS("undefined")) sink = (void*)(long)(0x7fffffff + argc);
+  if (IS("name")) held[62] = strdup("kept");
   if (IS("hang")) pause();
   scrub();
   return IS("fail") ? 7 : 0;

@@ -158,3 +158,24 @@ def test_a_long_load_shows_progress(monkeypatch):
     monkeypatch.setattr(_loading, "_QUIET_SECONDS", 0)
     leakkit.load(SAMPLE, progress=(lines := []).append)
     assert lines[0].startswith("Reading file 1 of 1")
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda logs: logs.lines("x"),
+        lambda logs: leakkit.triage(logs, released=True),
+        lambda logs: leakkit.report(logs, None),
+        lambda logs: leakkit.load_trace(logs.findings),
+        lambda _: leakkit.loads(valgrind(), rules={"mine": {}}),
+        lambda _: leakkit.record(["true"], "stdout", timeout="5"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_refused_in_words(mistake):
+    with pytest.raises(leakkit.LeakkitError):
+        mistake(leakkit.loads(valgrind()))
+
+
+def test_lines_takes_a_whole_column_of_ids(forget):
+    ids = leakkit.triage(forget)["finding_ids"].tail(2)
+    assert forget.lines(ids) == forget.lines(ids.sum())

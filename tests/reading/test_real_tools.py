@@ -148,3 +148,11 @@ def test_asan_looks_past_the_cpp_library(build, under_asan, compiler):
 def test_lsan_says_what_it_left_out(build, under_asan):
     logs = under_asan(build("faults.c", "gcc", "-fsanitize=address"), "lose,copy", options="max_leaks=1")
     assert len(logs.findings) == 1 and codes(logs) == {"unprinted"}
+
+
+@pytest.mark.parametrize(
+    ("kinds", "hidden"), [("reachable", True), ("none", True), ("definite", False), ("all", False)]
+)
+def test_xml_that_leaves_out_lost_blocks_says_so(build, under_valgrind, kinds, hidden):
+    logs = under_valgrind(build("faults.c", "gcc"), "lose", flags=[f"--show-leak-kinds={kinds}"], xml=True)
+    assert ("no-leak-check" in codes(logs)) == hidden

@@ -176,3 +176,22 @@ def test_logs_show_their_notices_first():
     logs = leakkit.load(CS / "device_leak.n150.cuda13.0.log")
     for shown in (repr(logs), logs._repr_html_()):
         assert shown.index("--print-limit 0") < shown.index("1 run of compute-sanitizer: 100 findings")
+
+
+@pytest.mark.parametrize(
+    ("text", "frame"),
+    [
+        (
+            "Direct leak of 7 byte(s) in 1 object(s) allocated from:\n #0 0x01 in f+0x60 (liba.dylib:arm64+0x34)\n",
+            ("f", None, "liba.dylib"),
+        ),
+        (
+            "==9== ERROR: AddressSanitizer heap-buffer-overflow on address 0x02\n  #0 0x54 in f a.c:3\n",
+            ("f", "a.c", None),
+        ),
+        ("==9== Invalid read of size 4\n==9==    at 0x9E: (a.c:122)\n", (None, "a.c", None)),
+        ("==9== Invalid read of size 4\n==9==    at 0x9E: (below main)\n", ("(below main)", None, None)),
+    ],
+)
+def test_rarer_spellings_of_a_frame(text, frame):
+    assert rows(leakkit.loads(text).frames, "function", "file", "module") == [frame]

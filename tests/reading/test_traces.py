@@ -30,7 +30,7 @@ def read(text):
     ],
 )
 def test_forms_of_a_plain_trace(text):
-    assert rows(read(text), "iteration", "bytes") == [(1, 2**20), (2, 2**21), (3, 3 * 2**20)]
+    assert rows(read(text).dropna(subset="bytes"), "iteration", "bytes") == [(1, 2**20), (2, 2**21), (3, 3 * 2**20)]
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,11 @@ from typing import Any
 import ipywidgets as w
 
 from leakkit import _knowledge
+from leakkit._analysis.answer import STAND_IN
 from leakkit._analysis.growth import Iterations, Runs
 from leakkit._analysis.tables import rows_of
 from leakkit._errors import LeakkitError
-from leakkit._loading import assemble, read
+from leakkit._loading import SAMPLE, assemble, read
 from leakkit._logs import Logs, combined, without
 from leakkit._markup import block, escape
 from leakkit._names import base_name, plural, shorten
@@ -72,7 +73,8 @@ class Inputs(w.VBox):
 
     def _add(self, items: list[Item]) -> str | None:
         # A sample or a stand-in must never be mixed into the user's own logs.
-        kept = self.logs if self.logs and self.logs.runs["label"].isna().all() else None
+        labels = self.logs.runs["label"].dropna() if self.logs else ()
+        kept = None if any(label == SAMPLE or STAND_IN in label for label in labels) else self.logs
         names = {*kept._origins, *kept.traces["source"]} if kept else set()
         loaded = {os.path.realpath(name) for name in names} | {
             os.path.realpath(each) for each in (kept._origins.values() if kept else ())
