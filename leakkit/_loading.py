@@ -76,7 +76,8 @@ def loads(
 def load_trace(*sources: Source) -> pd.DataFrame:
     """Read memory over time from CSV files, or from a folder that `record` wrote with tool="nvidia-smi".
 
-    Columns: source, series, iteration, seconds, bytes. A trace has iterations or seconds; the other is missing.
+    Columns: source, series, iteration, seconds, bytes, total_bytes (the GPU's, where the file gives it).
+    A trace has iterations or seconds; the other is missing.
     """
     traces, failures = [], []
 

@@ -117,17 +117,10 @@ def before_after(table: pd.DataFrame) -> Figure:
         each = []
         for side in ("before", "after"):
             count, total = row[f"count_{side}"], row[f"bytes_{side}"]
-            words = (
-                f"{size(total)} {row['memory']}"
-                if total is not None
-                else "unknown"
-                if count is None
-                else plural(count, "report")
-            )
+            words = f"{size(total)} {row['memory']}" if total is not None else count and plural(count, "report")
             verdict = row[f"verdict_{side}"]
-            label = (
-                f"{side}: {words}, {verdict}" if verdict else f"{side}: {'unknown' if words == 'unknown' else 'none'}"
-            )
+            absent = "unknown" if side == "after" and not row["change"] else "none"
+            label = f"{side}: {', '.join(filter(None, (words, verdict))) if verdict else absent}"
             each.append(
                 Bar(total if verdict else 0, COLOURS[verdict or row["verdict"]], label, hollow=side == "before")
             )
@@ -150,18 +143,18 @@ def before_after(table: pd.DataFrame) -> Figure:
 
 def errors(table: pd.DataFrame) -> Figure:
     """The rows of `triage` that are not leaks, by kernel and line."""
-    rows = [row for row in _rows(table, "errors") if row["count"]]
+    rows = [row for row in _rows(table, "errors") if row["count"] or row["records"]]
     if not rows:
         return canvas.empty(
             "No errors to show", "The table has no invalid access, race or failed call.", canvas.provenance(table)
         )
     drawn = []
     for row in rows[:_MOST]:
-        label = f"{row['count']:,}" + f", then {plural(row['consequences'], 'failed call')}" * bool(row["consequences"])
+        times = row["count"] or row["records"]
+        label = f"{times:,}{' or more' * (not row['count'])}"
+        label += f", then {plural(row['consequences'], 'failed call')}" * bool(row["consequences"])
         name = row["title"] + (f", kernel {shorten(row['kernel'], 34)}" if row["kernel"] else "")
-        drawn.append(
-            (name, f"{row['verdict']}, {summary.owner(row)}", [Bar(row["count"], COLOURS[row["verdict"]], label)])
-        )
+        drawn.append((name, f"{row['verdict']}, {summary.owner(row)}", [Bar(times, COLOURS[row["verdict"]], label)]))
     return canvas.bars(
         _finding(rows[0]), f"Reports by kernel and line{_more(rows)}.", canvas.provenance(table), drawn, "reports"
     )
@@ -241,7 +234,7 @@ def trace(table: pd.DataFrame) -> Figure:
 
 
 def _rows(table: pd.DataFrame, name: str) -> list[_Row]:
-    return rows_of(table, triage.COLUMNS, f"plots.{name}", "leakkit.triage")
+    return triage.cause_rows(table, f"plots.{name}")
 
 
 def _finding(row: _Row) -> str:

@@ -3,7 +3,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import DATA, codes, line_of, need, rows
+from helpers import DATA, codes, line_of, need, rows, valgrind
 
 import leakkit
 
@@ -155,3 +155,26 @@ def test_the_tools_own_error_exit_is_no_failure(build, faults, tmp_path):
     both = build("faults.c", "gcc", "-fsanitize=address,undefined")
     logs = leakkit.record([both, "lose"], "asan", out=tmp_path / "b", env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert logs.findings["bytes"].tolist() == [100]
+
+
+@pytest.mark.parametrize("where", ["report", "."])
+def test_a_report_beside_its_logs_is_not_read_as_more_of_them(faults, tmp_path, where):
+    folder = tmp_path / "runs"
+    leakkit.report(logs := leakkit.record([faults, "lose", "2"], out=folder), folder / where, pdf=True)
+    assert leakkit.load(folder).findings.equals(logs.findings) and not codes(leakkit.load(folder))
+    shutil.copy(folder / where / "log-lines.txt", folder / "older.log")
+    assert leakkit.record([faults, "lose", "0"], out=folder, overwrite=True).findings.empty
+
+
+def test_a_recording_knows_how_often_each_error_happened(faults, tmp_path):
+    logs = leakkit.record([faults, "overflow,lose", "3"], out=tmp_path)
+    assert "--show-error-list=yes" in logs.runs["tool_command"][0] and not codes(logs)
+    assert logs.findings["count"].notna().all() and logs.findings["bytes"].sum() == 300
+
+
+def test_an_old_valgrind_gets_no_flag_that_it_would_refuse(fake_tool, tmp_path):
+    log = "next(word for word in args if word.startswith('--log-file='))[11:].replace('%p', '1')"
+    fake_tool(
+        "valgrind", f"print('valgrind-3.13.0') if '--version' in args else open({log}, 'w').write({valgrind()!r})"
+    )
+    assert "--show-error-list" not in leakkit.record(["true"], out=tmp_path / "runs").runs["tool_command"][0]

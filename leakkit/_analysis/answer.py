@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from leakkit._analysis.growth import Iterations, Runs
+from leakkit._analysis.notices import REACHABLE
 from leakkit._analysis.tables import rows_of
 from leakkit._analysis.trend import trend
 from leakkit._analysis.triage import triage
@@ -61,7 +62,7 @@ class Answer:
             text, doubts = f"These logs cannot tell: {listed(doubts)}", []
             text += f"; they show only {listed(harmless)}" if (harmless := _harmless(rows)) else ""
         else:
-            blind = {"reachable blocks", "host memory", "other host memory"}.intersection(unseen)
+            blind = "reachable-hidden" in codes or {"reachable blocks", "host memory", "other host memory"} & {*unseen}
             clean = "No error" if "no-leak-check" in codes else "Nothing wrong" if blind else "No leak or error"
             text = ", ".join([f"{clean} found", *_harmless(rows)])
         text += f"; but {listed(doubts)}" if doubts else ""
@@ -75,7 +76,8 @@ class Answer:
             return ["leaks"]
         leaks = any(row["verdict"] == "leak" for row in rows)
         unseen = [f"leaks in {plural(unchecked, 'run')}"] * bool(unchecked)
-        unseen += ["reachable blocks"] * ("reachable-hidden" in codes or ("asan" in tools and "valgrind" not in tools))
+        hidden = self.logs.notices["message"].str.startswith(REACHABLE).any()
+        unseen += ["reachable blocks"] * bool(hidden or ("asan" in tools and "valgrind" not in tools))
         if not leaks and tools and tools.isdisjoint(("valgrind", "asan")):
             unseen.append("other host memory" if any(row["memory"] == "host" for row in rows) else "host memory")
         if (
@@ -88,11 +90,17 @@ class Answer:
             possible = self.logs.runs["possibly_lost_bytes"].fillna(0).max()
             unseen += [f"{size(possible)} that is possibly lost"] * bool(possible)
         if suppressed := self.logs.runs["suppressed_bytes"].fillna(0).max() if len(self.logs.runs) else 0:
-            unseen.append(f"{size(suppressed)} that was suppressed")
+            unseen.append(f"{size(suppressed)} that was suppressed{' and rises with the count' * self._hides_growth()}")
         if len(allocations := self.logs.runs["allocations"].dropna()) and not allocations.any():
             unseen.append("the heap, since Valgrind saw no allocation (a static program, or one that did not start?)")
         held = [row for row in rows if row["bytes"] is not None]
         return unseen + ["growth"] * (not leaks and bool(held) and not any(row["growth"] for row in held))
+
+    def _hides_growth(self) -> bool:
+        """Whether the suppressed bytes rise at every count, as they do when a rule covers a leak."""
+        counts = self.logs.runs["source"].map({source: count for count, source in self.pairing})
+        steps = self.logs.runs["suppressed_bytes"].groupby(counts).max().dropna().diff().iloc[1:]
+        return bool(len(steps) and (steps > 0).all())
 
     def status(self, causes: pd.DataFrame | None = None) -> int:
         """1 for a leak or an error; 2 for input that could not be used; 3 when the logs cannot tell; else 0."""
@@ -135,7 +143,7 @@ def _harmless(rows: list[dict[str, Any]]) -> list[str]:
             start = sum(row["bytes"] or 0 for row in once if row["rule"] in _START_UP and row["memory"] == memory)
             what = "start-up" if memory == "host" and start > total / 2 else f"{memory} memory"
             parts.append(f"{size(total)} of one-time {what}")
-    if at_exit := sum(row["findings"] for row in once if row["bytes"] is None and row["count"]):
+    if at_exit := sum(row["findings"] for row in once if row["records"]):
         parts.append(plural(at_exit, "harmless report"))
     false = sum(row["findings"] for row in rows if row["verdict"] == "artifact")
     return parts + [plural(false, "false report")] * bool(false)

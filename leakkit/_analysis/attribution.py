@@ -99,6 +99,8 @@ class Attributor:
                     result.caller = "vendor"
                 elif libraries[vendor[-1]] is not libraries[entry]:
                     result.api = None
+            if result.caller is None and any(library.interpreter for library in libraries[called[0] :]):
+                result.caller = "unknown"  # a script: the user's, or a package's
         # A rule may name the user's own functions, but not the loader's or a framework's above the user's line.
         own = (p.function for p, lib in zip(stack.places[end:], stack.libraries[end:]) if lib.origin == "user")
         result.rules, result.pinned = self._rules(

@@ -21,7 +21,9 @@ from leakkit._reading.sanitizer_records import DEVICE_HEAP
 
 Value = TypeVar("Value")
 LOST = ("definitely-lost", "indirectly-lost", "leaked")
+AFTER_FREE = "after free"
 _ERROR = re.compile(r"Program hit (error \d+|[\w ]{1,80}?(?= \(error)|\w+)")
+_FREED = re.compile(r"heap-use-after-free|inside a [^\n]{1,200}? free'd")
 _VARYING = re.compile(r"0x\w+|\d+")
 _KEYS = (
     "run_id", "kind", "memory", "api", "site_function", "site_file", "site_line", "library", "caller", "cut_stack",
@@ -53,7 +55,8 @@ class Cell(NamedTuple):
     indirect_bytes: int | None
     blocks: int
     most_blocks: int  # in one record
-    times: int
+    times: int  # at least: a record with no count stands for 1
+    uncounted: bool
 
     @property
     def place(self) -> tuple[str | None, str | None, int | None]:
@@ -174,7 +177,7 @@ def cells_of(findings: pd.DataFrame) -> list[Cell]:
     if findings.empty:
         return []
     columns: dict[str, Any] = {name: findings[name].array for name in (*_KEYS, "message", "detail")}
-    varieties, variety = _varieties(np.asarray(columns["kind"]), np.asarray(columns["message"]))
+    varieties, variety = _varieties(*(np.asarray(columns[name]) for name in ("kind", "memory", "message", "detail")))
     keys = (findings[name].fillna(0) if name == "site_line" else findings[name] for name in _KEYS)
     group = combine(chain((pd.factorize(np.asarray(key))[0] + 1 for key in keys), [variety]))
     order = np.argsort(group, kind="stable")
@@ -194,12 +197,13 @@ def cells_of(findings: pd.DataFrame) -> list[Cell]:
         np.add.reduceat(blocks, starts).tolist(),
         np.maximum.reduceat(blocks, starts).tolist(),
         np.add.reduceat(numbers("count", 1), starts).tolist(),
+        np.logical_or.reduceat(findings["count"].isna().to_numpy()[order], starts).tolist(),
     ]
     return [Cell(*row) for row in zip(*values)]
 
 
-def _varieties(kinds: Any, messages: Any) -> tuple[list[str | None], Any]:
-    names: list[str | None] = [None]
+def _varieties(kinds: Any, memories: Any, messages: Any, details: Any) -> tuple[list[str | None], Any]:
+    names: list[str | None] = [None, AFTER_FREE]
     variety = np.zeros(len(kinds), dtype=np.int64)
     kind_codes, distinct_kinds = pd.factorize(kinds)
     for code, kind in enumerate(distinct_kinds):
@@ -210,6 +214,10 @@ def _varieties(kinds: Any, messages: Any) -> tuple[list[str | None], Any]:
             codes, uniques = pd.factorize(np.array(words, dtype=object))
             variety[rows] = len(names) + codes[which]
             names += uniques.tolist()
+        elif kind in ("invalid-read", "invalid-write"):
+            accesses = np.flatnonzero(kind_codes == code)
+            for row in accesses[memories[accesses] == "host"].tolist():
+                variety[row] = bool(_FREED.search(f"{messages[row]} {details[row]}"))
     return names, variety
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import pandas as pd
 
 from leakkit._analysis.causes import LOST
-from leakkit._analysis.tables import TEXT, from_rows, rows_of
-from leakkit._analysis.triage import COLUMNS, NAMING, triage
+from leakkit._analysis.tables import TEXT, from_rows
+from leakkit._analysis.triage import NAMING, cause_rows, triage
 from leakkit._analysis.verdict import ALARMS, FAULTS, VERDICTS
 from leakkit._logs import Logs
-from leakkit._names import bare, base_name, site, size
+from leakkit._names import bare, base_name, joined, site, size
 from leakkit._reading.records import LEAK_KINDS
 
 Row = dict[str, Any]
@@ -40,7 +40,7 @@ def compare(before: Logs | pd.DataFrame, after: Logs | pd.DataFrame, released: I
     says why, when a cause seems gone, smaller or (for an alarm) the same, but the later logs could hide some of it.
     """
     tables = [triage(side, released=released) if isinstance(side, Logs) else side for side in (before, after)]
-    old, new = (rows_of(table, COLUMNS, "compare", "leakkit.load or leakkit.triage") for table in tables)
+    old, new = (cause_rows(table, "compare", "leakkit.load or leakkit.triage") for table in tables)
     pairs: list[tuple[Row | None, Row | None]] = []
     for key in (identity, _without("site_file"), _without("site_function")):
         old, new = _match(old, new, key, pairs)
@@ -131,6 +131,7 @@ def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> R
         row |= {f"{name}_{suffix}": side[name] if side else None for name in ("verdict", "bytes", "count")}
         if side is None:
             row |= {f"{name}_{suffix}": 0 for name in ("bytes", "count") if row[name] is not None}
+            row |= {f"count_{suffix}": 0} if row["records"] else {}
     row["change"] = "new" if old is None else "fixed" if new is None else _change(old, new, row)
     if old and (why := _unseen(old, row["change"], before, after)):
         row |= {"change": None, "note": why} | ({} if new else {"bytes_after": None, "count_after": None})
@@ -138,10 +139,9 @@ def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> R
         row |= {"change": None, "note": "Only one side has iteration counts, so the later run may simply be shorter."}
     elif old and row["change"] == "fixed":
         row["verdict"] = old["verdict"]
-    if old and new and not row["note"] and old["site_line"] != new["site_line"]:
-        row["note"] = (
-            f"Taken to be the cause that was at {site(old['site_function'], old['site_file'], old['site_line'])}."
-        )
+    if old and new and old["site_line"] != new["site_line"]:
+        was = site(old["site_function"], old["site_file"], old["site_line"])
+        row["note"] = joined(row["note"], f"Taken to be the cause that was at {was}.")
     row["label"] = "; ".join(dict.fromkeys(side["label"] for side in (old, new) if side and side["label"])) or None
     return row
 
@@ -158,6 +158,13 @@ def _change(old: Row, new: Row, row: Row) -> str:
     at = [{count: held for count, held, _ in side["growth"]} for side in (old, new)]
     blocks = abs((new["blocks"] or 0) - (old["blocks"] or 0))
     was, now = (side["bytes"] if side["bytes"] is not None else side["count"] or 0 for side in (old, new))
+    if old["records"] and new["records"]:
+        # Valgrind prints one record for each path to a fault, so one more is a new path, however rarely it is taken.
+        counted = old["count"] and new["count"]
+        if not counted or new["records"] > old["records"]:
+            was, now = old["records"], new["records"]
+        if not counted:
+            row["note"] = "Compared by records. To compare how often it happens, run Valgrind with -s."
     if all(at) and max(at[0]) != max(at[1]):  # the longest runs differ, so their sizes say nothing
         blocks = 0
         if shared := at[0].keys() & at[1].keys():
@@ -168,7 +175,9 @@ def _change(old: Row, new: Row, row: Row) -> str:
     # A small leak may sit on megabytes of set-up, so for an alarm a few blocks count too.
     alarm = old["verdict"] in ALARMS or new["verdict"] in ALARMS
     # The same bytes that were harmless before may be lost now, or the other way round.
-    if _is_fault(new) and not _is_fault(old) and (old["verdict"] != "suspect" or new["kind"] != old["kind"]):
+    # A suspect that other counts have settled is no change; one that the same counts now convict is.
+    settled = old["verdict"] == "suspect" and new["kind"] == old["kind"] and not (all(at) and {*at[0]} == {*at[1]})
+    if _is_fault(new) and not _is_fault(old) and not settled:
         return "grown" if now > was else "new"
     if _is_fault(old) and new["verdict"] not in ALARMS and old["kind"] != new["kind"]:
         return "fixed"
@@ -189,8 +198,10 @@ def _change(old: Row, new: Row, row: Row) -> str:
 
 def _unseen(old: Row, change: str, before: Notices, notices: Notices) -> str | None:
     """Why the later runs could not have shown this cause in full, where that puts `change` in doubt."""
-    if notices is None or change in ("new", "grown") or (change == "unchanged" and old["verdict"] not in ALARMS):
+    if change in ("new", "grown") or (change == "unchanged" and old["verdict"] not in ALARMS):
         return None
+    if notices is None:
+        return "The later table has lost its notices, as after a merge. Give the logs, or triage's own table."
     runs = [set(codes) for tool, codes in notices if tool == old["tool"]]
     if not runs:
         return f"No later log is from {old['tool']}, which found it."

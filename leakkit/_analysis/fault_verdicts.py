@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from leakkit._analysis.attribution import RUNTIME
-from leakkit._analysis.causes import Cause, Cell
+from leakkit._analysis.causes import AFTER_FREE, Cause, Cell
 from leakkit._analysis.growth import Runs
 from leakkit._analysis.notices import MORE_FRAMES
 from leakkit._analysis.stacks import Frame, Stacks
@@ -64,9 +64,9 @@ class FaultJudge:
 
     def __call__(self, cause: Cause) -> Verdict:
         cell, fault = cause.first, self.knowledge.fault(cause.kind)
-        stacks, times = self.stacks.of(cell.ids[0]), sum(cell.times for cell in self.runs.counted(cause))
+        stacks = self.stacks.of(cell.ids[0])
         owner = self._owner(cause, stacks)
-        reason = joined(_headline(cell), _where(cause)) + (f", {times:,} times." if times > 1 else ".")
+        reason = joined(_headline(cell), _where(cause)) + f"{_how_often(self.runs.counted(cause))}."
         if rule := self.knowledge.rule(cell.noise):
             if rule.verdict == "artifact":
                 owner = "third-party" if rule.libraries else "vendor"
@@ -75,8 +75,7 @@ class FaultJudge:
         others = [stack for each in ids for stack in self.stacks.of(each)[1:]]
         reason = joined(reason, _detail(cell), *_related(others), _consequences(cause))
         name = cell.variety if cell.kind == "api-error" and len(cell.variety or "") < 60 else fault.title
-        if cell.kind in ("invalid-read", "invalid-write") and any(role == "freed" for role, _ in stacks):
-            name = f"{name} after free" if "inside" in (cell.detail or "inside") else name
+        name = f"{name} {AFTER_FREE}" if cell.variety == AFTER_FREE else name
         call = cell.named_by_kernel or cause.api or cause.library
         verdict = "suspect" if cell.kind == "unused-memory" else "error"
         advice = self._advice(cause, owner, fault.advice, stacks)
@@ -115,6 +114,11 @@ class FaultJudge:
 
 def _maker(frames: list[Frame]) -> str | None:
     return next((frame.origin for frame in frames if frame.origin != "system"), None)
+
+
+def _how_often(cells: list[Cell]) -> str:
+    times = sum(cell.times for cell in cells)
+    return f", {'at least ' * any(cell.uncounted for cell in cells)}{times:,} times" if times > 1 else ""
 
 
 def _where(cause: Cause) -> str:

@@ -20,7 +20,7 @@ Iterations = Mapping[Any, int] | Iterable[int] | None
 _ABOUT_ONE = 0.75  # blocks per iteration
 _SLOWER = 0.5  # of the rate before; a cache that is filling up drops below it, a leak does not
 _SLOWER_BYTES = 0.25  # a buffer that doubles is uneven
-_SMALL = 4096  # bytes: a library's late one-off
+_SMALL, _FEW = 4096, 2  # bytes and blocks: a library's late one-off
 _ALARM = ("steady", "falling", "slowing", "slight", "replaced", "levels", "flat")
 SETTLED = _ALARM[-3:]
 
@@ -121,7 +121,7 @@ class Runs:
         for cell in cause.cells:
             amounts[cell.run][0] += cell.bytes
             amounts[cell.run][1] += cell.blocks
-        found = []
+        found, jitter = [], _SMALL * any(cell.library or cell.noise or cell.caller != "user" for cell in cause.cells)
         for series in self.series:
             points: dict[int, Point] = {}
             for run in series.runs if any(run in amounts for run in series.runs) else ():
@@ -132,7 +132,7 @@ class Runs:
                     points[point.iterations] = max(point, points.get(point.iterations, point))
             if len(points) > 1:
                 ordered = tuple(sorted(points.values()))
-                growth = Growth(shape_of(ordered), ordered, series)
+                growth = Growth(shape_of(ordered, jitter), ordered, series)
                 if (series, -growth.step[0], -growth.step[1]) in self._steps:
                     growth = replace(growth, shape="replaced")
                 if growth.shape == "steady" or not series.part:
@@ -153,11 +153,12 @@ class Runs:
         return sorted({(count, self.sources[run]) for run, count in self.counts.items()})
 
 
-def shape_of(points: tuple[Point, ...]) -> str:
+def shape_of(points: tuple[Point, ...], jitter: int) -> str:
+    """`jitter` is the bytes by which identical runs may differ."""
     steps = [(b.iterations - a.iterations, b.bytes - a.bytes, b.blocks - a.blocks) for a, b in zip(points, points[1:])]
     for (added, size, blocks), before in zip(steps, points):
         many = -blocks >= max(2, min(_ABOUT_ONE * added, 0.75 * before.blocks))
-        if size < 0 and (many or -size >= max(_SMALL, before.bytes / 4)):
+        if size < 0 and (many or -size >= max(jitter, before.bytes / 4)):
             return "falling"
     added, size, blocks = steps[-1]
     if blocks >= _ABOUT_ONE * added and size >= 0:
@@ -167,7 +168,7 @@ def shape_of(points: tuple[Point, ...]) -> str:
         return "levels" if points[-1].bytes > points[0].bytes else "flat"
     if len(steps) > 1 and all(step[1] > 0 for step in steps):
         return "steady" if size / added > _SLOWER_BYTES * steps[-2][1] / steps[-2][0] else "slowing"
-    one_off = len(steps) > 1 and size < _SMALL and 0 < blocks <= 0.1 * added
+    one_off = len(steps) > 1 and size < _SMALL and 0 < blocks <= min(_FEW, 0.1 * added)
     return "levels" if one_off else "slight"
 
 

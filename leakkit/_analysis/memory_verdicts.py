@@ -98,7 +98,7 @@ class MemoryJudge:
         if lost and own.owner == "user":
             return "leak", self._lost(cause, amount) + _beside(growth), ""
         if growth and growth.shape in SETTLED:
-            if lost and own.owner == "unknown" and cause.category != "cut":
+            if lost and own.owner == "unknown" and (cause.category != "cut" or cause.library == UNLOADED):
                 return "suspect", f"{self._lost(cause, amount)} {_no_growth(growth)} If it is yours, it is a leak.", ""
             return "one-time", f"{amount} {cause.where}. {_no_growth(growth)}", ""
         if growth:
@@ -224,6 +224,8 @@ def _sizes(growth: Growth) -> str:
 def _no_growth(growth: Growth) -> str:
     if growth.shape == "replaced":
         return f"Over {_counts(growth)} iterations it only trades blocks with another cause: their sum does not grow."
+    if growth.shape == "levels" and growth.step[0] > 0:
+        return f"Over {_counts(growth)} iterations it takes one late step of {size(growth.step[0])}, as set-up can."
     if growth.shape == "levels":
         return f"It rises and then levels off over {_counts(growth)} iterations, as a cache does."
     return f"It does not grow over {_counts(growth)} iterations."

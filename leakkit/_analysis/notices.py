@@ -17,6 +17,7 @@ LEAK_CHECK = {
     "cuda-memcheck": "compute-sanitizer --leak-check full",
     "asan": "ASAN_OPTIONS=detect_leaks=1, once the error is mended",
 }
+REACHABLE = "Reachable blocks"  # how the notice begins when they are among what is hidden
 _WHOLE_LOG = {
     "valgrind": "without -q, with --log-file=run.%p.log",
     "compute-sanitizer": "with --log-file run.%p.log",
@@ -80,17 +81,8 @@ def _valgrind(run: Run) -> Iterator[tuple[str, str]]:
         if run.leak_check is False and totals.get("contexts", 0) > run.records:
             yield _differ("distinct errors", run.records, totals["contexts"])
         return
-    reachable = totals.get("still_reachable")
-    if (possible := totals.get("possibly_lost")) and "possibly-lost" not in listed:
-        yield "reachable-hidden", (
-            f"Possibly lost blocks ({possible:,} bytes) are not listed. Run with --show-leak-kinds=all."
-        )  # fmt: skip
-    if "still-reachable" not in listed and (reachable or (reachable is None and "reachable-hidden" in run.said)):
-        amount = f" ({reachable:,} bytes)" if reachable else ""
-        yield "reachable-hidden", (
-            f"Reachable blocks{amount} are not listed, and a forgotten plan, stream or cudaMalloc is reachable. "
-            "Run with --show-leak-kinds=all."
-        )  # fmt: skip
+    if unlisted := " ".join(_unlisted_kinds(run)):
+        yield "reachable-hidden", f"{unlisted} Run with --show-leak-kinds=all."
     hidden = False
     for kind in ("definitely-lost", "indirectly-lost", "possibly-lost", "still-reachable"):
         total = totals.get(kind.replace("-", "_"), listed[kind])
@@ -101,6 +93,15 @@ def _valgrind(run: Run) -> Iterator[tuple[str, str]]:
     contexts = totals.get("contexts", run.faults)
     if contexts < run.faults or (contexts > run.records and not hidden):
         yield _differ("distinct errors", run.records, contexts)
+
+
+def _unlisted_kinds(run: Run) -> Iterator[str]:
+    reachable = run.totals.get("still_reachable")
+    if "still-reachable" not in run.listed and (reachable or (reachable is None and "reachable-hidden" in run.said)):
+        amount = f" ({reachable:,} bytes)" if reachable else ""
+        yield f"{REACHABLE}{amount} are not listed, and a forgotten plan, stream or cudaMalloc is reachable."
+    if (possible := run.totals.get("possibly_lost")) and "possibly-lost" not in run.listed:
+        yield f"Possibly lost blocks ({possible:,} bytes) are not listed."
 
 
 def _sanitizer(run: Run) -> Iterator[tuple[str, str]]:

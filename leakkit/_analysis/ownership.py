@@ -8,6 +8,8 @@ from leakkit._analysis.notices import MORE_FRAMES
 from leakkit._analysis.origins import UNLOADED
 from leakkit._knowledge import Knowledge, Pair, matches
 
+_SCRIPT = "A script asked for it, and the stack does not show whether that is yours or a package."
+
 
 class Ownership(NamedTuple):
     owner: str
@@ -45,6 +47,8 @@ class Owners:
             advice = "To see whose it is, run Valgrind with --keep-debuginfo=yes, or leave out the dlclose."
             return Ownership("unknown", advice, "Its library was unloaded before the report, and may be your own.")
         if origin == "third-party":
+            if cell.caller == "unknown":
+                return Ownership("unknown", "Look for what the script keeps, or takes and never frees.", _SCRIPT)
             library = self.knowledge.library(cause.library)
             advice = (
                 f"Check whether this call into {cause.library} hands you something to free; if not, report it there."
@@ -82,7 +86,7 @@ class Owners:
             # Without symbols, a static runtime's frames pass for the program's, and only the driver's call has a name.
             unsure = not str(cause.api).startswith("cuda") and cause.library == "CUDA driver" and not any(cause.site)
             advice = f"Call {call}{', or its counterpart in the runtime,' * unsure} for each allocation, on every path."
-            return Ownership("user" if cause.first.caller else "unknown", advice, why)
+            return Ownership("unknown" if cause.first.caller in (None, "unknown") else "user", advice, why)
         if (holder := self._holder(cause, pair)) and self.of(holder).owner == "user":
             why = f"It may belong to the handle from {holder.api} {holder.at}".strip() + ", which is not released."
             advice = f"Release that handle first. If this remains, call {call} for each {cause.api}."
@@ -90,6 +94,8 @@ class Owners:
         if stated:
             return _on_statement(call)
         advice = f"Call {call} for each {cause.api}; if you already do, pass released=['{call}']."
+        if cause.first.caller == "unknown":
+            return Ownership("unknown", advice, _SCRIPT, call)
         if cause.first.caller is None:
             return Ownership("unknown", f"{advice} {more}", "The stack ends before it shows who made the call.", call)
         return Ownership("user", advice, release=call)
@@ -106,8 +112,8 @@ class Owners:
         for handle, pair in sorted(handles, key=lambda each: each[1] not in pairs):
             thread = not (cause.api or cause.first.caller)  # one that the library started for the handle
             alike = cause.library == handle.library and (pair.uses or pair.holds)
-            related = pair in pairs or (alike and (thread or cause.first.caller == "user"))
-            if related and (owner := self.of(handle)).owner in ("user", "vendor"):
+            related = pair in pairs or (alike and (thread or cause.first.caller in ("user", "unknown")))
+            if related and (owner := self.of(handle)).owner != "third-party":
                 why = f"It probably belongs to the handle from {handle.api} {handle.at}"
                 if owner.owner == "vendor" or cause.id in self.released:
                     return _on_statement(pair.releases(str(handle.api))[0])._replace(follows=True)
@@ -123,13 +129,12 @@ class Owners:
         if self._stated(cause, list(pairs[0].release)):
             return _on_statement(call)
         advice = f"Call {call} on that handle; if you already do, pass released=['{call}']."
-        return Ownership(
-            "user", advice, "Device memory under such a call belongs to the handle that it works on.", call
-        )
+        why = "Device memory under such a call belongs to the handle that it works on."
+        return Ownership("unknown" if cause.first.caller == "unknown" else "user", advice, why, call)
 
     def _unpaired(self, cause: Cause, more: str) -> Ownership:
         cell = cause.first
-        if (cell.cut and cause.library == "CUDA driver") or (not cause.api and cell.caller == "user"):
+        if (cell.cut and cause.library == "CUDA driver") or (not cause.api and cell.caller in ("user", "unknown")):
             return Ownership("unknown", more, "The stack does not show which call this is.")
         if cell.memory == "device":
             advice = "See whether this call hands you something to release, or loads something that stays until exit."

@@ -93,8 +93,8 @@ def remaining(causes: pd.DataFrame, findings: pd.DataFrame, runs: pd.DataFrame) 
     partial = table["findings"] != left[table.index]
     if partial.any():
         part = findings[findings["cause_id"].isin(table["cause_id"][partial])]
-        counted = sized(part, table, runs).fillna({"count": 1})
-        sums = counted.groupby("cause_id")[["bytes", "indirect_bytes", "blocks", "count"]].sum(min_count=1)
+        counted = sized(part, table, runs).assign(records=1)
+        sums = counted.groupby("cause_id")[["bytes", "indirect_bytes", "blocks", "count", "records"]].sum(min_count=1)
         for name in sums:
             table[name] = table[name].mask(
                 partial & table[name].notna(), table["cause_id"].map(sums[name]).astype("Int64")

@@ -97,8 +97,8 @@ def _libraries(frames: Sequence[Frame]) -> list[Anchor]:
     return [Anchor(library=name + ending) for name, ending, _ in files if ending]
 
 
-def candidates(frames: Sequence[Frame], noise: Noise | None, is_leak: bool, tool: str) -> Iterator[Rule]:
-    """Rules that match this stack, the broadest sound one first."""
+def candidates(frames: Sequence[Frame], noise: Noise | None, is_leak: bool, tool: str, picked: bool) -> Iterator[Rule]:
+    """Rules that match this stack, the broadest sound one first. One for a `picked` cause should outlast an edit."""
     site = next((index for index, frame in enumerate(frames) if frame.origin == "user"), len(frames))
     foreign = [frame for frame in frames[:site] if frame.origin in ("vendor", "third-party")]
     callers = _named([frame for frame in frames[site:] if frame.origin == "user"])
@@ -126,6 +126,11 @@ def candidates(frames: Sequence[Frame], noise: Noise | None, is_leak: bool, tool
     else:
         threads = _named([frame for frame in frames if frame.function == "start_thread" and not callers])
         base = marker or call or (library + (threads or callers[:1]) if library and (threads or callers) else [])
+    file, line = (frames[site].file, frames[site].line) if site < len(frames) else (None, None)
+    by_line = [Rule((Anchor(source=(base_name(file), line)),), site)] if file and line else []
+    if by_line and not (base or picked):  # the function's name would hide whatever else it takes later
+        yield from by_line
+        return
     for count in range(min(len(callers), _MOST_CALLERS) + 1):
         if base:
             yield Rule(tuple(dict.fromkeys(base + callers[:count])), depth)
@@ -134,5 +139,4 @@ def candidates(frames: Sequence[Frame], noise: Noise | None, is_leak: bool, tool
             called = (_named(frames[site - 1 : site]) or _libraries(frames[site - 1 : site])) if site > 1 else []
             if called or site <= 1:
                 yield Rule((*called, *callers[:count]), site - len(called), bool(called))
-    if site < len(frames) and (file := frames[site].file) and (line := frames[site].line):
-        yield Rule((Anchor(source=(base_name(file), line)),), site)
+    yield from by_line

@@ -137,7 +137,7 @@ def _rules_for(
     for finding in (each for each in findings if each.api not in acquiring):
         kinds = {finding.leak_kind} | ({"definite", "indirect"} if tool == "asan" else _kinds_beside(finding))
         at_risk = [each.frames for each in protected if each.kind == finding.kind and each.leak_kind in kinds]
-        options = candidates(finding.frames, noise, finding.kind == "Leak", tool)
+        options = candidates(finding.frames, noise, finding.kind == "Leak", tool, picked)
         if rule := next((rule for rule in options if not any(map(rule.may_hide, at_risk))), None):
             rules[finding.kind, rule] |= kinds
         else:

@@ -19,6 +19,7 @@ _COLUMNS = {
 }
 _CONTEXT = 64 * 2**20  # the least that creating a context takes; an idle GPU drifts by less
 _FEWEST = 5
+_FULL = 0.03  # of a GPU's memory, which the driver keeps from programs
 
 
 def trend(trace: pd.DataFrame) -> pd.DataFrame:
@@ -41,6 +42,9 @@ def trend(trace: pd.DataFrame) -> pd.DataFrame:
         absent = len(samples) - 1 - int(np.flatnonzero(samples["bytes"].notna())[-1])
         if judged[0] in ("flat", "plateau") and absent > len(samples) / 4:
             judged = "unclear", None, f"The last {plural(absent, 'sample')} of {len(samples):,} have no value."
+        if judged[0] == "plateau" and "total_bytes" in samples and _fills(y[active], samples["total_bytes"].max()):
+            full = f"Memory rises until the GPU is nearly full, at {size(y[active].max())}."
+            judged = "unclear", None, f"{full} A leak stops there too. Record a run that needs less for each step."
         rows.append(row | dict(zip(("shape", "rate", "reason"), judged)))
     busy = {row["source"] for row in rows if row["samples"]}
     for row in rows:
@@ -89,6 +93,12 @@ def _before_clean_up(y: Floats) -> int:
     end = last_rise + 2 + int(falls[0]) if len(falls) else len(y)
     unlike = y[end - 1] - y[-1] > -2 * steps[: end - 1].min(initial=0)
     return end if unlike and len(y) - end <= max(3, len(y) / 4) else len(y)
+
+
+def _fills(y: Floats, total: float) -> bool:
+    """Whether it rose step by step until there was hardly room for another. A pool that is taken whole is one step."""
+    rises = np.diff(y)[np.diff(y) > 0]
+    return bool(pd.notna(total) and len(rises) >= 3 and total - y.max() <= max(_FULL * total, 2 * np.median(rises)))
 
 
 def _floor(y: Floats) -> Floats:

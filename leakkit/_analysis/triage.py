@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from leakkit._analysis.growth import Iterations, Runs
 from leakkit._analysis.memory_verdicts import MemoryJudge
 from leakkit._analysis.ownership import Owners
 from leakkit._analysis.stacks import Stacks
-from leakkit._analysis.tables import TEXT, from_rows, require
+from leakkit._analysis.tables import TEXT, from_rows, require, rows_of
 from leakkit._analysis.unlisted import unlisted
 from leakkit._analysis.verdict import ALARMS, OWNERS, VERDICTS, Verdict
 from leakkit._errors import LeakkitError
@@ -34,9 +34,16 @@ COLUMNS = {
     **dict.fromkeys(("bytes", "lost_bytes", "indirect_bytes", "blocks"), "Int64"),
     "bytes_per_iteration": "Float64",
     **dict.fromkeys(("findings", "consequences"), "int64"),
-    "count": "Int64",
+    **dict.fromkeys(("count", "records"), "Int64"),
     **dict.fromkeys(("reason", "advice", "release", "rule", "library", "kernel", "callers", "tool", "label"), TEXT),
     **dict.fromkeys(("growth", "finding_ids"), "object"),
+}
+_SOUND: dict[str, Callable[[Any], bool]] = {
+    "verdict": VERDICTS.__contains__,
+    "owner": OWNERS.__contains__,
+    "title": lambda value: isinstance(value, str),
+    **dict.fromkeys(("growth", "finding_ids"), lambda value: isinstance(value, list)),
+    **dict.fromkeys(("bytes", "lost_bytes", "blocks", "count"), lambda value: isinstance(value, int | None)),
 }
 _FEW = 4
 _SAMPLE = 8  # findings of one run and kind whose stacks are looked at
@@ -78,6 +85,18 @@ def triage(logs: Logs, iterations: Iterations = None, released: Iterable[str] = 
 def require_logs(logs: object, function: str) -> None:
     if not isinstance(logs, Logs):
         raise LeakkitError(f"{function}() takes what leakkit.load returns, not a {type(logs).__name__}.")
+
+
+def cause_rows(table: pd.DataFrame, function: str, maker: str = "leakkit.triage") -> list[dict[str, Any]]:
+    """The rows of a table from `triage`. It may be filtered or sorted, but an edited value would be misread."""
+    rows = rows_of(table, COLUMNS, function, maker)
+    for name, fits in _SOUND.items():
+        if odd := [row[name] for row in rows if not fits(row[name])]:
+            raise LeakkitError(
+                f"{function}() takes what {maker} returns, but this table has {odd[0]!r:.40} in the column {name}. "
+                "Was it edited, or read back from a file?"
+            )
+    return rows
 
 
 def choose(table: pd.DataFrame, causes: pd.DataFrame | Iterable[str]) -> pd.DataFrame:
@@ -154,7 +173,8 @@ def _row(cause: Cause, verdict: Verdict, runs: Runs, labels: dict[int, str | Non
         "growth": [(p.iterations, p.bytes, p.source) for p in verdict.growth.points] if verdict.growth else [],
     }
     if not cause.is_memory:
-        return row | {"count": sum(cell.times for cell in cells)}
+        count = None if any(cell.uncounted for cell in cells) else sum(cell.times for cell in cells)
+        return row | {"count": count, "records": sum(len(cell.ids) for cell in cells)}
     if cells:
         indirect = [cell.indirect_bytes for cell in cells if cell.indirect_bytes is not None]
         row |= {"bytes": sum(cell.bytes for cell in cells), "blocks": sum(cell.blocks for cell in cells)}

@@ -62,6 +62,7 @@ class Library:
     encloses: bool = False
     glue: bool = False
     hands_out: bool = False
+    interpreter: bool = False
 
     def named(self, module: str) -> Library:
         """One of the many that a catch-all entry stands for."""

@@ -30,9 +30,9 @@ from leakkit._presentation import summary
 from leakkit._presentation.canvas import render
 from leakkit._presentation.redaction import Redactor
 from leakkit._presentation.stack_text import best_first, stacks_text
+from leakkit._reading.sources import REPORT_FIGURES
 
 Block = tuple[str, Any]  # (kind, content): the report is built once, then spelled as Markdown and as HTML
-_FIGURES = ("growth", "causes", "errors", "stacks", "trace")
 _IN_FULL = 8  # causes; a forum post holds 32,000 characters
 _IN_TABLE = 30
 _CAUSES, _RECORDS = 200, 2_000  # in the log's lines: causes, and records of each
@@ -76,9 +76,8 @@ def report(
             raise LeakkitError(f"{taken} exists. Choose another folder, or ask to overwrite it.")
         path.mkdir(parents=True, exist_ok=True)
         if overwrite and (path / "report.md").exists():  # an earlier report's figure may show what is now hidden
-            for name in _FIGURES:
-                for kind in ("png", "svg", "pdf"):
-                    (path / f"{name}.{kind}").unlink(missing_ok=True)
+            for name in REPORT_FIGURES:
+                (path / name).unlink(missing_ok=True)
         for name, data in files.items():
             (path / name).write_bytes(data)
         archive.write_bytes(zipped(files))
@@ -121,7 +120,7 @@ def _figures(answer: Answer) -> Iterator[tuple[str, Figure]]:
         yield "growth", plots.growth(table)
     if len(memory) or answer.trends.empty:
         yield "causes", plots.causes(table)
-    if (table["count"].notna() & table["verdict"].isin(ALARMS)).any():
+    if (table["records"].notna() & table["verdict"].isin(ALARMS)).any():
         yield "errors", plots.errors(table)
     if len(memory):
         yield "stacks", plots.stacks(answer.logs, worst if len(worst) else memory)

@@ -43,7 +43,7 @@ def summary(logs: Logs, iterations: Iterations = None, released: Iterable[str] =
 
 def amount(row: Row) -> str:
     if row["bytes"] is None:
-        return plural(row["count"] or row["findings"], "report") if row["findings"] else ""
+        return plural(row["count"] or row["records"] or row["findings"], "report") if row["findings"] else ""
     rate = row["bytes_per_iteration"]
     return f"{size(row['bytes'])} {row['memory']}" + (
         f", +{size(rate)}/iteration" if rate and row["verdict"] in ALARMS else ""

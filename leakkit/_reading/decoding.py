@@ -15,6 +15,8 @@ _CHUNK = 1 << 19
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 _TYPOGRAPHY = {"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " ", "…": "...", "\ufeff": "", "\u200b": ""}
 _CLOSING_MARKUP = re.compile(r"(?:\[/[A-Za-z]{1,8}\]|</(?:pre|code|p|b|span|div)>|<br ?/?>|[` ]){1,20}+$")
+# A line of a JSON log: the rest of its string, then the object's end or its next key.
+_REST_OF_JSON = re.compile(r'((?:[^"\\]++|\\.)*+)" ?(?:\}++(?:$|,)|, ?"[^"]{1,80}" ?:)')
 _ENTITY = re.compile(r"&(?:lt|gt|amp|quot|nbsp|apos|#x?\w{2,4});")
 
 
@@ -69,9 +71,9 @@ def _clean(text: str) -> str:
 def strip_markup(body: str) -> str:
     """One line of a tool without what a forum or a web page put after it and in it."""
     body = body.rstrip()
-    if body.endswith('"}') and (end := body.rfind('\\n","')) >= 0:  # a line of a container's JSON log
+    if body.endswith("}") and (string := _REST_OF_JSON.match(body)):
         with contextlib.suppress(ValueError):
-            body = json.loads(f'"{body[:end]}"').rstrip()
+            body = json.loads(f'"{string[1]}"').rstrip().encode(errors="replace").decode()
     if body.endswith(("]", ">", "`")):
         body = body[:-120] + _CLOSING_MARKUP.sub("", body[-120:])
     if ";" in body:

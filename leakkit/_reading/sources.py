@@ -22,6 +22,10 @@ from leakkit._reading import limits
 
 Source = str | os.PathLike[str] | IO[bytes] | IO[str] | Iterable[Any]
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, UnicodeError)
+_REPORT_TEXTS = ("report.md", "report.html", "causes.csv", "log-lines.txt")
+REPORT_FIGURES = [
+    f"{name}.{kind}" for name in ("growth", "causes", "errors", "stacks", "trace") for kind in ("png", "svg", "pdf")
+]
 _COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -124,6 +128,7 @@ def _items(source: Any, origin: str = "") -> Iterator[Item]:
         path, origin = Path(os.path.expanduser(text)), origin or text  # noqa: PTH111 (Path raises for an unknown user)
         if os.path.isdir(path) and text:  # noqa: PTH112 (Path raises for a name that is too long)
             files = [file for file in path.rglob("*") if _visible(file.relative_to(path).parts) and file.is_file()]
+            files = _without_reports(files) or files
             yield from (Item(str(file), origin, file) for file in sorted(files, key=natural) or [path])
         elif not os.path.lexists(path) and (found := glob.glob(str(path), recursive=True)):  # noqa: PTH207
             for match in sorted(found, key=natural):
@@ -135,6 +140,15 @@ def _items(source: Any, origin: str = "") -> Iterator[Item]:
             yield from _items(each)
     else:
         raise LeakkitError(f"Cannot load a {type(source).__name__}: give a path, a folder, a glob or an open file.")
+
+
+def _without_reports(files: list[Path]) -> list[Path]:
+    """A report quotes the logs that it was written beside, and its lines would count a second time."""
+    present, own = set(files), set()
+    for folder in {file.parent for file in files if file.name == _REPORT_TEXTS[0]}:
+        if all(folder / name in present for name in _REPORT_TEXTS):
+            own |= {Path(f"{folder}.zip"), *(folder / name for name in (*_REPORT_TEXTS, *REPORT_FIGURES))}
+    return [file for file in files if file not in own]
 
 
 def _visible(parts: Iterable[str]) -> bool:

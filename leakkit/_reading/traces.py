@@ -1,8 +1,9 @@
 """Memory over time: nvidia-smi's CSV and plain `iteration,used_bytes` CSV, also as a spreadsheet saves them."""
 
+import contextlib
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -11,7 +12,13 @@ from leakkit._errors import LeakkitError
 from leakkit._reading import limits
 from leakkit._reading.decoding import encoding
 
-COLUMNS = {"source": "string", "series": "string", "iteration": "Int64", "seconds": "Float64", "bytes": "Int64"}
+COLUMNS = {
+    "source": "string",
+    "series": "string",
+    "iteration": "Int64",
+    "seconds": "Float64",
+    **dict.fromkeys(("bytes", "total_bytes"), "Int64"),
+}
 _UNITS = {"b": 1, "byte": 1, "bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _SMI = (["memory", "used"], ["used", "memory"], ["used", "gpu", "memory"])
 _ITERATION = {"iteration", "iterations", "iter", "step", "epoch", "i", "n"}
@@ -165,14 +172,26 @@ def read_trace(name: str, data: bytes) -> pd.DataFrame:
     seconds = None if clock is None or step is not None else _seconds(column(clock), header, clock)
     identity = {i: _IDENTITY[key] for i, words in enumerate(header.words) if (key := " ".join(words)) in _IDENTITY}
     owners = [" ".join(shape.format(cells[i]) for i, shape in identity.items()) for _, cells in rows]
-    tables = []
+    tables, totals = [], _totals(header, column)
     for size in header.sizes:
         values = _numbers(column(size.position), header.cells[size.position], size.unit, header.delimiter)
         names = [owner if owner and len(header.sizes) == 1 else f"{owner} {size.name}".strip() for owner in owners]
         table = pd.DataFrame({"source": name, "series": names, "iteration": steps, "seconds": seconds, "bytes": values})
-        table["bytes"] = table["bytes"].astype(float).where(lambda each: each.between(0, 2**62))
+        table["total_bytes"] = totals
+        for each in ("bytes", "total_bytes"):
+            table[each] = table[each].astype(float).where(lambda sizes: sizes.between(0, 2**62)).round()
         tables.append(table[table.groupby("series")["bytes"].transform("count") > 0])
     return _finish(pd.concat(tables, ignore_index=True), "iteration" if steps else "seconds" if seconds else None)
+
+
+def _totals(header: _Header, column: Callable[[int], list[tuple[int, str]]]) -> list[float | None] | None:
+    """The GPU's capacity. It only qualifies a verdict, so a column that cannot be read refuses no trace."""
+    for index, words in enumerate(header.words):
+        if {word for word in words if word not in _UNITS} in ({"total"}, {"memory", "total"}):
+            unit = next((_UNITS[word] for word in words if word in _UNITS), header.sizes[0].unit)
+            with contextlib.suppress(LeakkitError):
+                return _numbers(column(index), header.cells[index], unit, header.delimiter)
+    return None
 
 
 def _rows(lines: list[str], header: _Header, cut: bool) -> list[tuple[int, list[str]]]:
@@ -218,7 +237,7 @@ def _finish(table: pd.DataFrame, axis: str | None) -> pd.DataFrame:
             raise LeakkitError("it seems to mix several GPUs or processes. Add index or pid to nvidia-smi's query")
         order = pd.factorize(table["series"])[0]
         table = table.assign(order=order).sort_values(["order", axis], kind="stable").drop(columns="order")
-    table = table.astype({"iteration": float, "seconds": float, "bytes": float}).round({"iteration": 0, "bytes": 0})
+    table = table.astype({"iteration": float, "seconds": float}).round({"iteration": 0})
     return table.astype(COLUMNS).reset_index(drop=True)
 
 

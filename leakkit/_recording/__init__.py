@@ -17,6 +17,7 @@ from leakkit._knowledge import as_tuple
 from leakkit._loading import Progress, load
 from leakkit._logs import Logs
 from leakkit._reading import manifest
+from leakkit._reading.sources import natural
 from leakkit._recording.job import FLAGS, Job
 from leakkit._recording.machine import describe
 
@@ -60,8 +61,9 @@ def record(
     home = as_path(out or f"recordings/{tool}-{datetime.datetime.now():%Y%m%d-%H%M%S}", "out")
     folder, earlier = _prepare(home, tool, overwrite)
     say = progress if callable(progress) else _print if progress else len
-    job = Job(tool, list(as_tuple(options)), folder.resolve(), timeout, cwd, {**os.environ, **(env or {})}, say)
     facts = {"tool": tool, "label": label, **describe(tool if tool in _INSTALL else None)}
+    variables = {**os.environ, **(env or {})}
+    job = Job(tool, list(as_tuple(options)), folder.resolve(), timeout, cwd, variables, say, facts["tool_version"])
     entries: list[dict[str, Any]] = []
     for position, count in enumerate(counts, 1):
         filled = [word.replace("{n}", str(count)) for word in words] if count is not None else words
@@ -84,7 +86,8 @@ def record(
         for file in list(folder.iterdir()):
             file.replace(home / file.name)
         folder.rmdir()
-    return load(home, progress=progress)
+    names = [manifest.NAME, *(name for entry in entries for name in entry["logs"])]
+    return load([home / name for name in sorted(names, key=natural)], progress=progress)
 
 
 def _print(line: str) -> None:

@@ -50,6 +50,7 @@ class Job:
     cwd: str | os.PathLike[str] | None
     env: dict[str, str]
     say: Callable[[str], object]
+    version: str | None
 
     def run(self, words: list[str], entry: dict[str, Any]) -> None:
         stem = self.tool + (".run" if entry["iterations"] is None else f".n{entry['iterations']}")
@@ -91,6 +92,8 @@ class Job:
 
     def _flags(self) -> list[str]:
         flags = FLAGS[self.tool]
+        if self.tool == "valgrind" and tuple(map(int, (self.version or "0").split("."))) >= (3, 15):
+            flags = [*flags, "--show-error-list=yes"]  # each error's count; older versions refuse the flag
         if self.tool == "compute-sanitizer":
             others = re.search(r"--tool[ =](?!memcheck)", " ".join(self.options))
             flags = flags[2:] if others else [*flags, "--track-stream-ordered-races", "all"]

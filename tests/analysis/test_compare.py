@@ -129,3 +129,61 @@ def test_each_kernel_of_a_library_is_a_cause_whatever_its_version():
         ("Invalid read in Sort at a.cu:12", "new"),
         ("Invalid read in Scan at a.cu:12", "unchanged"),
     ]
+
+
+def write(caller, where="after a block of size 8 alloc'd"):
+    place = stack("put (a.c:3)", f"{caller} (a.c:9)", MAIN)
+    return ["Invalid write of size 1", *place, f" Address 0x4a is 0 bytes {where}", *place]
+
+
+def repeated(times, *errors):
+    """Without -s, Valgrind's text gives only the total."""
+    return valgrind(errors=errors).replace(f"SUMMARY: {len(errors)} errors", f"SUMMARY: {times} errors")
+
+
+def test_a_use_after_free_through_a_helper_that_overflows_is_new():
+    table = compare(
+        repeated(50, write("fill")), repeated(51, write("fill"), write("late", "inside a block of size 8 free'd"))
+    )
+    assert rows(table, "title", "change", "count_before", "count_after") == [
+        ("Invalid write after free at a.c:3", "new", 0, None),
+        ("Invalid write at a.c:3", "unchanged", 50, None),
+    ]
+    assert "with -s" in table["note"][1]
+
+
+@pytest.mark.parametrize("times", [2, 51])
+def test_a_new_path_to_a_known_fault_has_grown_however_rare(times):
+    assert rows(compare(repeated(50, write("fill")), repeated(times, write("fill"), write("other"))), "change") == [
+        ("grown",)
+    ]
+
+
+def test_an_unknown_count_is_missing():
+    table = leakkit.triage(leakkit.loads(repeated(51, write("fill"), write("other"))))
+    assert rows(table, "count", "records") == [(None, 2)] and "at least 2 times" in table["reason"][0]
+
+
+def test_a_suspect_that_the_same_counts_convict_is_new():
+    def held(*amounts):
+        texts = [valgrind(loss(size, blocks, REACHABLE, MAIN)) for size, blocks in amounts]
+        return leakkit.triage(load_texts(*texts), [2, 8] if len(texts) > 1 else None)
+
+    leak = held((20, 2), (80, 8))
+    assert rows(leakkit.compare(held((100, 1), (9000, 2)), leak), "verdict_before", "change") == [("suspect", "new")]
+    assert rows(leakkit.compare(held((80, 8)), leak), "verdict_before", "change") == [("suspect", "unchanged")]
+
+
+def test_a_table_without_its_notices_shows_no_mend():
+    before, after = (leakkit.triage(leakkit.loads(text)) for text in (valgrind(at(4, 8)), valgrind()[:70]))
+    after.attrs.clear()
+    assert rows(leakkit.compare(before, after), "change") == [(None,)]
+
+
+@pytest.mark.parametrize("edit", [{"growth": "[]"}, {"verdict": "wontfix"}, {"bytes": 0.5}, {"title": None}])
+@pytest.mark.parametrize(
+    "use", [lambda table: leakkit.compare(table, table), lambda table: leakkit.plots.causes(table)]
+)
+def test_an_edited_table_is_refused_in_words(edit, use):
+    with pytest.raises(leakkit.LeakkitError, match=f"in the column {next(iter(edit))}"):
+        use(counted(0, 8).assign(**edit))

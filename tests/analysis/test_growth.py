@@ -23,7 +23,8 @@ def judge(counts, amounts, kind=REACHABLE, frames=(COPY, MAIN), **settings):
         ([2, 8, 32], [(200, 20), (800, 80), (1600, 160)], "suspect", "more slowly"),
         ([2, 8], [(2000, 1), (8000, 1)], "suspect", "less than a block"),
         ([2, 8, 32], [(2000, 1), (8000, 1), (32000, 1)], "leak", "1 kB per iteration"),
-        ([2, 8, 32], [(900, 4), (900, 4), (1332, 5)], "one-time", "levels off"),
+        ([2, 8, 32], [(900, 4), (900, 4), (1332, 5)], "one-time", "one late step of 432 bytes"),
+        ([10, 100, 1000], [(0, 0), (0, 0), (168, 7)], "suspect", "one-off, or a slow leak"),
         ([2, 8, 32], [(900, 4), (900, 4), (10**6, 5)], "suspect", "one-off, or a slow leak"),
         ([2, 8, 32], [(2, 2), (32, 32), (8, 8)], "suspect", "paired rightly"),
         ([2, 8], [(1332, 5), (900, 4)], "one-time", "does not grow"),
@@ -140,3 +141,9 @@ def test_a_leaked_context_takes_the_blame_for_what_was_made_in_it():
     leaks = leakkit.triage(leakkit.load(DATA / "valgrind/context_leak.*"), [2, 8]).query("verdict == 'leak'")
     assert leaks["release"].iloc[0] == "cuCtxDestroy" and set(leaks["owner"]) == {"user"}
     assert leaks.query("api == 'cuMemAlloc'")["advice"].item().startswith("Release that handle first")
+
+
+def test_a_small_fall_is_a_librarys_jitter_but_not_the_users():
+    amounts = [(32, 1), (152, 1), (56, 1)]
+    assert "paired rightly" in judge([2, 8, 32], amounts, frames=[MAIN])["reason"]
+    assert judge([2, 8, 32], amounts)["verdict"] == "one-time"

@@ -4,7 +4,22 @@ import shutil
 import subprocess
 
 import pytest
-from helpers import CASES, DRIVER, LOST, MAIN, NASTY_LOG, REACHABLE, call, line_of, loss, need, rows, stack, valgrind
+from helpers import (
+    CASES,
+    DRIVER,
+    LOST,
+    MAIN,
+    NASTY_LOG,
+    REACHABLE,
+    call,
+    line_of,
+    load_texts,
+    loss,
+    need,
+    rows,
+    stack,
+    valgrind,
+)
 
 import leakkit
 
@@ -117,3 +132,21 @@ def test_a_rule_for_a_call_in_main_does_not_hide_what_mains_other_callees_take(b
         program, "name,keep", "9", flags=[f"--suppressions={rules(under_valgrind(program, 'name'))}"]
     )
     assert after.findings["site_line"].tolist() == [line_of("faults.c", "keep")]
+
+
+@pytest.mark.parametrize(("sizes", "rises"), [((20, 80), True), ((80, 80), False)])
+def test_the_answer_says_when_what_is_suppressed_rises_with_the_count(sizes, rises):
+    texts = [valgrind().replace("ERROR", f"   suppressed: {size} bytes in 1 blocks\n==7== ERROR") for size in sizes]
+    text = " ".join(repr(leakkit.summary(load_texts(*texts), [2, 8])).split())
+    assert "80 bytes that was suppressed" in text and ("rises with the count" in text) == rises
+
+
+def test_a_rule_for_the_users_own_memory_spares_the_rest_of_its_function(tmp_path, under_valgrind, rules):
+    need("gcc")
+    (tmp_path / "app.c").write_text(
+        "#include <stdlib.h>\nvoid *a, *b;\nint main(int argc, char** argv) {\na = malloc(5);\n"
+        "if (argc > 1) b = malloc(77);\n}\n"
+    )
+    subprocess.run(["gcc", "-g", "app.c", "-o", "app"], cwd=tmp_path, check=True)
+    file = rules(under_valgrind(tmp_path / "app"))
+    assert rows(under_valgrind(tmp_path / "app", "more", flags=[f"--suppressions={file}"]).findings, "bytes") == [(77,)]

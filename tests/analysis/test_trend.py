@@ -100,3 +100,13 @@ def test_an_idle_gpu_beside_a_busy_one_is_flat():
 def test_real_traces(name, shapes):
     [shape] = leakkit.trend(leakkit.load_trace(DATA / f"traces/{name}.csv"))["shape"]
     assert shape in shapes
+
+
+@pytest.mark.parametrize(
+    ("step", "total", "shape"),
+    [(400, "8192 MiB", "unclear"), (400, "81559 MiB", "plateau"), (8000, "8192 MiB", "plateau"), (400, "?", "plateau")],
+)
+def test_a_rise_that_ends_at_a_full_gpu_is_no_plateau(step, total, shape):
+    samples = "".join(f"{i}, {min(500 + step * i, 8100)} MiB, {total}\n" for i in range(80))
+    trace = leakkit.load_trace(io.StringIO(f"iteration, memory.used [MiB], memory.total [MiB]\n{samples}"))
+    assert leakkit.trend(trace)["shape"].tolist() == [shape]

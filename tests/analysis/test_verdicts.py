@@ -290,3 +290,41 @@ def test_what_the_summary_counts_and_no_record_shows_is_said():
     text = valgrind().replace("definitely lost: 0", "definitely lost: 32").replace("0 errors from 0", "9 errors from 6")
     text = text.replace("ERROR", "Rerun with --leak-check=full to see details of leaked memory\n==7== ERROR")
     assert "also counts 6 errors" in leakkit.triage(leakkit.loads(text))["reason"].item()
+
+
+@pytest.mark.parametrize("reachable", [0, 900])
+def test_each_kind_that_valgrind_hides_is_named(reachable):
+    logs = leakkit.loads(valgrind(hidden=reachable).replace("possibly lost: 0", "possibly lost: 70"))
+    notice, text = logs.notices["message"].item(), " ".join(repr(leakkit.summary(logs)).split())
+    assert "Possibly lost blocks (70 bytes)" in notice and "70 bytes that is possibly lost" in text
+    assert ("Reachable blocks (900 bytes)" in notice) == ("not checked: reachable blocks" in text) == bool(reachable)
+    assert "No leak" not in text
+
+
+CTYPES = ("ffi_call (in /usr/lib/libffi.so.8)", "PyEval_EvalCode (ceval.c:1148)", "Py_BytesMain (main.c:734)")
+
+
+def test_what_a_script_leaks_is_blamed_neither_on_nvidia_nor_on_python():
+    calls = [[call(name, "libcublas.so.13")] for name in ("cublasCreate_v2", "cublasSgemm_v2")]
+    texts = [
+        valgrind(*(loss(9 * n, n, REACHABLE, *each, *CTYPES) for each in calls), loss(n, n, LOST, *CTYPES))
+        for n in (2, 8)
+    ]
+    table = leakkit.triage(logs := load_texts(*texts), [2, 8])
+    assert rows(table, "title", "owner", "release") == [
+        ("cublasCreate", "unknown", "cublasDestroy"),
+        ("Python", "unknown", None),
+        ("cublasSgemm", "unknown", "cublasDestroy"),
+    ]
+    assert not table["advice"].str.contains("--num-callers").any()
+    assert leakkit.triage(logs, [2, 8], ["cublasDestroy"])["owner"].tolist() == ["vendor", "unknown", "vendor"]
+
+
+def test_what_a_plugins_destructor_lost_is_suspect_on_a_cut_stack_too():
+    text = valgrind(loss(33, 1, LOST, "???", "__cxa_finalize (cxa_finalize.c:83)", "dlclose (dlclose.c:31)"))
+    assert rows(leakkit.triage(load_texts(text, text), [2, 8]), "verdict", "owner") == [("suspect", "unknown")]
+
+
+def test_the_loaders_headers_are_not_the_users():
+    text = valgrind(loss(33, 1, REACHABLE, "elf_dynamic_do_Rela (do-rel.h:147)", "_dl_open (dl-open.c:1)", MAIN))
+    assert leakkit.loads(text).findings["site_file"].tolist() == ["app.cu"]

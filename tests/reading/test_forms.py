@@ -78,6 +78,8 @@ TEXT_ONLY = {
     "elapsed": each_line(lambda n, line: f"(+{n * 7 % 5}ms) {line}"),
     "midnight": each_line(lambda n, line: f"{'Thu Dec 31 11' if n < 20 else 'Fri Jan  1 12'}:00:00 {line}"),
     "json": each_line(lambda n, line: json.dumps({"log": line + "\n", "time": f"T{n}"}, separators=",:")),
+    "json-spaced": each_line(lambda n, line: json.dumps({"time": n, "message": line, "level": "info", "seq": n})),
+    "json-last": each_line(lambda n, line: json.dumps({"at": f"T{n}", "event": {"msg": line}}, separators=",:")),
     "hex-ids": each_line(lambda n, line: f"{n * 2654435761 % 2**32:08x} {line}"),
     "mail": each_line(lambda _, line: f"> > {line}".rstrip()),
     "colour": each_line(lambda _, line: f"\x1b[1;31m{line[:12]}\x1b[0m{line[12:]}\x1b[K"),

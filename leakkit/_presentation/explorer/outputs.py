@@ -63,7 +63,7 @@ class Outputs(w.VBox):
         self._answer, self._table, self._link.value = answer, table, ""
         if self._automatic:  # until the user picks a figure, show the one that suits the rows
             self._quiet, growing = True, any(table["growth"][table["verdict"].isin(ALARMS)])
-            only_errors = len(table) and table["count"].notna().all()
+            only_errors = len(table) and table["records"].notna().all()
             self.which.value = (
                 "trace" if answer.logs.runs.empty else "growth" if growing else "errors" if only_errors else "causes"
             )
