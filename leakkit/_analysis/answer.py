@@ -88,7 +88,7 @@ class Answer:
             unseen += ["device memory"] * self.trends.empty
         if "reachable-hidden" in codes and not self.logs.findings["kind"].eq("possibly-lost").any():
             possible = self.logs.runs["possibly_lost_bytes"].fillna(0).max()
-            unseen += [f"{size(possible)} that is possibly lost"] * bool(possible)
+            unseen += [f"possibly lost blocks ({size(possible)})"] * bool(possible)
         if suppressed := self.logs.runs["suppressed_bytes"].fillna(0).max() if len(self.logs.runs) else 0:
             unseen.append(f"{size(suppressed)} that was suppressed{' and rises with the count' * self._hides_growth()}")
         if len(allocations := self.logs.runs["allocations"].dropna()) and not allocations.any():

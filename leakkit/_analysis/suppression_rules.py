@@ -128,7 +128,8 @@ def candidates(frames: Sequence[Frame], noise: Noise | None, is_leak: bool, tool
         base = marker or call or (library + (threads or callers[:1]) if library and (threads or callers) else [])
     file, line = (frames[site].file, frames[site].line) if site < len(frames) else (None, None)
     by_line = [Rule((Anchor(source=(base_name(file), line)),), site)] if file and line else []
-    if by_line and not (base or picked):  # the function's name would hide whatever else it takes later
+    # The function's name would hide whatever else it takes later. Valgrind misses a line that has code inlined into it.
+    if by_line and site == 1 and not (base or picked):
         yield from by_line
         return
     for count in range(min(len(callers), _MOST_CALLERS) + 1):

@@ -21,7 +21,10 @@ from leakkit._names import shorten, size
 WIDTH = 8.0  # inches, at 100 to the inch
 INK, DIM, GRID = "#1a1a1a", "#555555", "#e3e3e3"
 _MARGIN = 0.25
-_UNSEEN = {"reachable-hidden": "reachable blocks are not listed", "no-leak-check": "a run had no leak check"}
+_UNSEEN = {
+    "reachable-hidden": "reachable or possibly lost blocks are not listed",
+    "no-leak-check": "a run had no leak check",
+}
 _CAVEATS = CANNOT_TELL | _UNSEEN | INCOMPLETE
 
 

@@ -150,3 +150,16 @@ def test_a_rule_for_the_users_own_memory_spares_the_rest_of_its_function(tmp_pat
     subprocess.run(["gcc", "-g", "app.c", "-o", "app"], cwd=tmp_path, check=True)
     file = rules(under_valgrind(tmp_path / "app"))
     assert rows(under_valgrind(tmp_path / "app", "more", flags=[f"--suppressions={file}"]).findings, "bytes") == [(77,)]
+
+
+@pytest.mark.parametrize("optimise", ["-O0", "-O2"])
+def test_rules_for_one_time_memory_match_through_inlined_code(tmp_path, under_valgrind, rules, optimise):
+    need("g++")
+    (tmp_path / "app.cpp").write_text(
+        "#include <string>\n#include <vector>\nstruct Cache { std::vector<int> v; Cache() { v.resize(100); } };\n"
+        "Cache* cache; std::string* name;\nint main() {\ncache = new Cache;\nname = new std::string(200, 'x');\n}\n"
+    )
+    subprocess.run(["g++", "-gdwarf-4", optimise, "app.cpp", "-o", "app"], cwd=tmp_path, check=True)
+    before = under_valgrind(tmp_path / "app", flags=["--num-callers=50"])
+    after = under_valgrind(tmp_path / "app", flags=["--num-callers=50", f"--suppressions={rules(before)}"])
+    assert (len(before.findings), len(after.findings)) == (4, 0)

@@ -286,7 +286,7 @@ def test_what_an_unloaded_library_lost_while_it_was_loaded_is_a_suspect():
 
 def test_what_the_summary_counts_and_no_record_shows_is_said():
     text = valgrind().replace("possibly lost: 0", "possibly lost: 5,000")
-    assert "5 kB that is possibly lost" in repr(leakkit.summary(leakkit.loads(text))).replace("\n", " ")
+    assert "possibly lost blocks (5 kB)" in repr(leakkit.summary(leakkit.loads(text))).replace("\n", " ")
     text = valgrind().replace("definitely lost: 0", "definitely lost: 32").replace("0 errors from 0", "9 errors from 6")
     text = text.replace("ERROR", "Rerun with --leak-check=full to see details of leaked memory\n==7== ERROR")
     assert "also counts 6 errors" in leakkit.triage(leakkit.loads(text))["reason"].item()
@@ -296,7 +296,7 @@ def test_what_the_summary_counts_and_no_record_shows_is_said():
 def test_each_kind_that_valgrind_hides_is_named(reachable):
     logs = leakkit.loads(valgrind(hidden=reachable).replace("possibly lost: 0", "possibly lost: 70"))
     notice, text = logs.notices["message"].item(), " ".join(repr(leakkit.summary(logs)).split())
-    assert "Possibly lost blocks (70 bytes)" in notice and "70 bytes that is possibly lost" in text
+    assert "Possibly lost blocks (70 bytes)" in notice and "possibly lost blocks (70 bytes)" in text
     assert ("Reachable blocks (900 bytes)" in notice) == ("not checked: reachable blocks" in text) == bool(reachable)
     assert "No leak" not in text
 
