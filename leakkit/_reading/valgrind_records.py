@@ -41,7 +41,7 @@ _LATE_HEADLINES = {  # these begin with a name, so they cannot mark the start of
 _ALL = {**HEADLINES, **_LATE_HEADLINES}
 _HEADLINE, _KINDS = re.compile("|".join(f"({pattern})" for pattern in _ALL)), list(_ALL.values())
 _ACCESS_SIZE = re.compile(r"(?:Invalid (?:read|write)|Use of uninitialised value) of size (\d{1,9})")
-_ADDRESS = re.compile(r"(?:Address|Location) 0x([0-9A-Fa-f]+) is (.*)")
+_ADDRESS = re.compile(r"(?:Address|Location) (?:0x([0-9A-Fa-f]+)|\S{1,40}) is (.*)")  # people blank it out
 _ROLES = (
     ("free'd", "freed"),
     ("alloc'd", "allocated"),
@@ -78,8 +78,9 @@ def error_record(text: str, line: int, body: str) -> Record:
 def read_aux(record: Record, text: str) -> str:
     """Take what an auxiliary line says, and return the role of the stack under it."""
     if record.detail is None and (match := _ADDRESS.match(text)):
-        record.set_address(match[1])
         record.detail = match[2]
+        if match[1]:
+            record.set_address(match[1])
     return next((role for words, role in _ROLES if words in text), "other")
 
 

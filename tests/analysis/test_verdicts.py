@@ -328,3 +328,11 @@ def test_what_a_plugins_destructor_lost_is_suspect_on_a_cut_stack_too():
 def test_the_loaders_headers_are_not_the_users():
     text = valgrind(loss(33, 1, REACHABLE, "elf_dynamic_do_Rela (do-rel.h:147)", "_dl_open (dl-open.c:1)", MAIN))
     assert leakkit.loads(text).findings["site_file"].tolist() == ["app.cu"]
+
+
+@pytest.mark.parametrize(("written", "address"), [("0x4a", "0x4a"), ("0x...", None), ("<hidden>", None)])
+def test_a_use_after_free_is_known_without_its_address(written, address):
+    error = ["Invalid read of size 1", *stack(MAIN), f" Address {written} is 0 bytes inside a block of size 8 free'd"]
+    logs = leakkit.loads(valgrind(errors=[error]))
+    assert rows(logs.findings, "address") == [(address,)]
+    assert leakkit.triage(logs)["title"].tolist() == ["Invalid read after free at app.cu:90"]
