@@ -130,8 +130,8 @@ def _row(old: Row | None, new: Row | None, before: Notices, after: Notices) -> R
     for suffix, side in (("before", old), ("after", new)):
         row |= {f"{name}_{suffix}": side[name] if side else None for name in ("verdict", "bytes", "count")}
         if side is None:
-            row |= {f"{name}_{suffix}": 0 for name in ("bytes", "count") if row[name] is not None}
-            row |= {f"count_{suffix}": 0} if row["records"] else {}
+            row[f"bytes_{suffix}"] = None if row["bytes"] is None else 0
+            row[f"count_{suffix}"] = 0 if row["count"] or row["records"] else None
     row["change"] = "new" if old is None else "fixed" if new is None else _change(old, new, row)
     if old and (why := _unseen(old, row["change"], before, after)):
         row |= {"change": None, "note": why} | ({} if new else {"bytes_after": None, "count_after": None})

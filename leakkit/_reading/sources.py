@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from leakkit._errors import LeakkitError
+from leakkit._errors import LeakkitError, as_path
 from leakkit._reading import limits
 
 Source = str | os.PathLike[str] | IO[bytes] | IO[str] | Iterable[Any]
@@ -125,7 +125,7 @@ def _items(source: Any, origin: str = "") -> Iterator[Item]:
         text = os.fspath(source)
         if "\n" in text or "\0" in text or len(text) > 4096:
             raise LeakkitError("load() takes paths. For the text of a log, use leakkit.loads(text).")
-        path, origin = Path(os.path.expanduser(text)), origin or text  # noqa: PTH111 (Path raises for an unknown user)
+        path, origin = as_path(text, "source"), origin or text
         if os.path.isdir(path) and text:  # noqa: PTH112 (Path raises for a name that is too long)
             files = [file for file in path.rglob("*") if _visible(file.relative_to(path).parts) and file.is_file()]
             files = _without_reports(files) or files

@@ -58,16 +58,20 @@ def _header(lines: Sequence[str]) -> _Header | None:
             continue
         cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
         words = [_words(cell) for cell in cells]
-        sizes = [column for index, each in enumerate(words) if (column := _size_column(index, cells[index], each))]
+        sizes = [column for index, each in enumerate(words) if (column := _size_column(index, each))]
         smi = [column for column in sizes if column.name == "memory.used"]
         if smi or (sizes and any(each[:1] and each[0] in _ITERATION | _CLOCK for each in words)):
             return _Header(number, delimiter, cells, words, smi or sizes)
     return None
 
 
-def _size_column(index: int, cell: str, words: list[str]) -> _Column | None:
+def _unit_and_name(words: list[str]) -> tuple[float | None, list[str]]:
     unit = next((_UNITS[word] for word in reversed(words) if word in _UNITS), None)
-    rest = [word for word in words if word not in _UNITS]
+    return unit, [word for word in words if word not in _UNITS]
+
+
+def _size_column(index: int, words: list[str]) -> _Column | None:
+    unit, rest = _unit_and_name(words)
     if rest in _SMI:
         return _Column(index, "memory.used", unit or _UNITS["mib"])
     if _NOT_USE & set(words) or len(words) > 6 or any(word.isdigit() and len(word) > 2 for word in words):
@@ -187,10 +191,10 @@ def read_trace(name: str, data: bytes) -> pd.DataFrame:
 def _totals(header: _Header, column: Callable[[int], list[tuple[int, str]]]) -> list[float | None] | None:
     """The GPU's capacity. It only qualifies a verdict, so a column that cannot be read refuses no trace."""
     for index, words in enumerate(header.words):
-        if {word for word in words if word not in _UNITS} in ({"total"}, {"memory", "total"}):
-            unit = next((_UNITS[word] for word in words if word in _UNITS), header.sizes[0].unit)
+        unit, name = _unit_and_name(words)
+        if set(name) in ({"total"}, {"memory", "total"}):
             with contextlib.suppress(LeakkitError):
-                return _numbers(column(index), header.cells[index], unit, header.delimiter)
+                return _numbers(column(index), header.cells[index], unit or header.sizes[0].unit, header.delimiter)
     return None
 
 

@@ -33,6 +33,17 @@ def rules(tmp_path):
     return write
 
 
+@pytest.fixture
+def compiled(tmp_path):
+    def make(name, source, compiler, *flags):
+        need(compiler)
+        (tmp_path / name).write_text(source)
+        subprocess.run([compiler, *flags, name, "-o", "app"], cwd=tmp_path, check=True)
+        return tmp_path / "app"
+
+    return make
+
+
 def test_valgrind_drops_the_noise_and_keeps_the_rest(build, under_valgrind, rules):
     program, faults = build("faults.c", "gcc"), "global,lose,keep,overflow"
     before = under_valgrind(program, faults, "9")
@@ -112,15 +123,14 @@ def test_the_file_says_where_no_safe_rule_exists():
     assert "No safe rule" in written and "{" not in written
 
 
-def test_a_rule_for_a_frameworks_memory_spares_the_code_that_it_calls_back(tmp_path, under_valgrind, rules):
-    need("gcc")
-    (tmp_path / "app.c").write_text(
+def test_a_rule_for_a_frameworks_memory_spares_the_code_that_it_calls_back(compiled, under_valgrind, rules):
+    source = (
         "#include <stdlib.h>\nvoid* held;\nint main(int argc, char** argv) {\n#pragma omp parallel num_threads(2)\n"
         "#pragma omp master\nif (argc > 1) held = malloc(77);\n}\n"
     )
-    subprocess.run(["gcc", "-g", "-fopenmp", "app.c", "-o", "app"], cwd=tmp_path, check=True)
-    file = rules(under_valgrind(tmp_path / "app"))
-    logs = under_valgrind(tmp_path / "app", "keep", flags=[f"--suppressions={file}"])
+    program = compiled("app.c", source, "gcc", "-g", "-fopenmp")
+    file = rules(under_valgrind(program))
+    logs = under_valgrind(program, "keep", flags=[f"--suppressions={file}"])
     assert rows(logs.findings, "bytes") == [(77,)] and "that was suppressed" in " ".join(
         repr(leakkit.summary(logs)).split()
     )
@@ -141,25 +151,23 @@ def test_the_answer_says_when_what_is_suppressed_rises_with_the_count(sizes, ris
     assert "80 bytes that was suppressed" in text and ("rises with the count" in text) == rises
 
 
-def test_a_rule_for_the_users_own_memory_spares_the_rest_of_its_function(tmp_path, under_valgrind, rules):
-    need("gcc")
-    (tmp_path / "app.c").write_text(
+def test_a_rule_for_the_users_own_memory_spares_the_rest_of_its_function(compiled, under_valgrind, rules):
+    source = (
         "#include <stdlib.h>\nvoid *a, *b;\nint main(int argc, char** argv) {\na = malloc(5);\n"
         "if (argc > 1) b = malloc(77);\n}\n"
     )
-    subprocess.run(["gcc", "-g", "app.c", "-o", "app"], cwd=tmp_path, check=True)
-    file = rules(under_valgrind(tmp_path / "app"))
-    assert rows(under_valgrind(tmp_path / "app", "more", flags=[f"--suppressions={file}"]).findings, "bytes") == [(77,)]
+    program = compiled("app.c", source, "gcc", "-g")
+    file = rules(under_valgrind(program))
+    assert rows(under_valgrind(program, "more", flags=[f"--suppressions={file}"]).findings, "bytes") == [(77,)]
 
 
 @pytest.mark.parametrize("optimise", ["-O0", "-O2"])
-def test_rules_for_one_time_memory_match_through_inlined_code(tmp_path, under_valgrind, rules, optimise):
-    need("g++")
-    (tmp_path / "app.cpp").write_text(
+def test_rules_for_one_time_memory_match_through_inlined_code(compiled, under_valgrind, rules, optimise):
+    source = (
         "#include <string>\n#include <vector>\nstruct Cache { std::vector<int> v; Cache() { v.resize(100); } };\n"
         "Cache* cache; std::string* name;\nint main() {\ncache = new Cache;\nname = new std::string(200, 'x');\n}\n"
     )
-    subprocess.run(["g++", "-gdwarf-4", optimise, "app.cpp", "-o", "app"], cwd=tmp_path, check=True)
-    before = under_valgrind(tmp_path / "app", flags=["--num-callers=50"])
-    after = under_valgrind(tmp_path / "app", flags=["--num-callers=50", f"--suppressions={rules(before)}"])
+    program = compiled("app.cpp", source, "g++", "-gdwarf-4", optimise)
+    before = under_valgrind(program, flags=["--num-callers=50"])
+    after = under_valgrind(program, flags=["--num-callers=50", f"--suppressions={rules(before)}"])
     assert (len(before.findings), len(after.findings)) == (4, 0)

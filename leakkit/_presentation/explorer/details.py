@@ -12,6 +12,7 @@ import pandas as pd
 
 from leakkit._analysis.stacks import Stacks
 from leakkit._analysis.tables import rows_of
+from leakkit._errors import as_path
 from leakkit._logs import Logs
 from leakkit._markup import block, escape, plain
 from leakkit._names import base_name, shorten
@@ -78,7 +79,7 @@ class Details(w.VBox):
         if not (folder and file and line):
             return ""
         if (folder, file) not in self._found:
-            self._found[folder, file] = find_source(Path(os.path.expanduser(folder)), file)  # noqa: PTH111
+            self._found[folder, file] = find_source(as_path(folder, "folder"), file)
         paths = self._found[folder, file]
         try:
             lines = paths[0].read_text(errors="replace").split("\n") if len(paths) == 1 else []
